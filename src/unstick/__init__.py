@@ -1,0 +1,20 @@
+"""Guards a GPU compile, names the line that makes it slow, and finds a patch."""
+
+from unstick.errors import CompileError as CompileError
+from unstick.errors import MissingCompilerError as MissingCompilerError
+from unstick.errors import UnstickError as UnstickError
+from unstick.errors import UsageError as UsageError
+
+# A verb is imported when it is first used: the launcher runs once for every file of a build.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from unstick.api.fix import fix as fix
+    from unstick.api.guard import guard as guard
+    from unstick.api.why import why as why
+else:
+    _VERBS = ("guard", "why", "fix", "reduce", "compare", "check", "build")
+
+    def __getattr__(name):
+        if name not in _VERBS:
+            raise AttributeError(f"module 'unstick' has no attribute {name!r}")
+        return getattr(__import__(f"unstick.api.{name}", fromlist=[name]), name)

@@ -1,0 +1,1 @@
+"""The only code that starts, measures or stops a process."""

@@ -1,0 +1,74 @@
+"""What the machine, or the container, can give."""
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+from unstick.process.procfs import read_text
+from unstick.units import GB, MB
+
+# Limit, usage, and the prefix of the hierarchy's totals in memory.stat, for cgroup v2 and v1.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", ""),
+    ("memory.high", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
+
+
+class Memory(NamedTuple):
+    available: int
+    capacity: int
+
+    @property
+    def spare(self) -> int:
+        """What can be used before swap or the OOM killer is near."""
+        return self.available - min(max(self.capacity // 16, 96 * MB), GB)
+
+
+def memory() -> Memory:
+    """The tightest of the host and the cgroups around this process."""
+    host = _numbers("/proc/meminfo")
+    pools = [Memory(host["MemAvailable:"] * 1024, host["MemTotal:"] * 1024)]
+    for directory in _cgroups("memory"):
+        for limit_file, usage_file, prefix in _CGROUP_FILES:
+            limit = read_text(f"{directory}/{limit_file}").strip()
+            if limit.isdigit() and int(limit) < pools[0].capacity:
+                counts = _numbers(f"{directory}/memory.stat")
+                page_cache = counts.get(f"{prefix}inactive_file", 0) + counts.get(f"{prefix}active_file", 0)
+                used = int(read_text(f"{directory}/{usage_file}") or 0) - page_cache
+                pools.append(Memory(int(limit) - used, int(limit)))
+    return min(pools, key=lambda pool: pool.spare)
+
+
+def cores() -> int:
+    counts = [len(os.sched_getaffinity(0))]
+    for directory in _cgroups("cpu"):
+        quota = "".join(read_text(f"{directory}/cpu.{name}") for name in ("max", "cfs_quota_us", "cfs_period_us"))
+        if quota[:1].isdigit():
+            share, period = map(int, quota.split())
+            counts.append(max(1, share // period))
+    return min(counts)
+
+
+def machine() -> str:
+    """Equal where compile times can be compared."""
+    lines = read_text("/proc/cpuinfo").splitlines()
+    model = next((line.partition(":")[2].strip() for line in lines if line.startswith(("model name", "CPU part"))), "")
+    return f"{os.uname().machine} {model}"
+
+
+def _numbers(path: str) -> dict[str, int]:
+    return {fields[0]: int(fields[1]) for line in read_text(path).splitlines() if (fields := line.split())}
+
+
+@cache
+def _cgroups(controller: str) -> list[str]:
+    """This process's cgroup and its ancestors. In a container only the topmost may be visible."""
+    directories = []
+    for line in read_text("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            parts = [part for part in path.split("/") if part]
+            root = f"/sys/fs/cgroup/{controllers and controller}"
+            directories += [os.path.join(root, *parts[:depth]) for depth in range(len(parts) + 1)]
+    return [directory for directory in directories if os.path.isdir(directory)]

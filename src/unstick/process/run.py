@@ -1,0 +1,58 @@
+"""Runs a command to its end or its limit, and collects what it printed."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, NamedTuple
+
+from unstick.process.child import Child
+from unstick.process.supervise import Limits, StageNamer, Stop, Usage, supervise
+from unstick.units import MB
+
+KEPT_OUTPUT = 16 * MB
+
+
+class Finished(NamedTuple):
+    status: int  # negative for a signal
+    usage: Usage
+    stdout: str
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0 and not self.usage.stop
+
+    @property
+    def text(self) -> str:
+        return self.stdout + self.stderr
+
+
+def run(
+    argv: Sequence[str],
+    directory: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    limits: Limits = Limits(),  # noqa: B008 - immutable
+    name_stage: StageNamer = lambda argv: None,
+    watch: Callable[[Usage], Stop | None] = lambda usage: None,
+) -> Finished:
+    """Keeps the first KEPT_OUTPUT bytes of each stream, so that a flood fills neither memory nor disk."""
+    with tempfile.TemporaryFile("a+b") as stdout, tempfile.TemporaryFile("a+b") as stderr:
+
+        def trim_and_watch(usage: Usage) -> Stop | None:
+            for stream in (stdout, stderr):
+                if os.fstat(stream.fileno()).st_size > KEPT_OUTPUT:
+                    stream.truncate(KEPT_OUTPUT)
+            return watch(usage)
+
+        # TemporaryFile does not open for appending, and a writer must follow the trimmed end.
+        for stream in (stdout, stderr):
+            fcntl.fcntl(stream, fcntl.F_SETFL, os.O_APPEND)
+        with Child(argv, directory, environment, (stdout.fileno(), stderr.fileno())) as child:
+            usage = supervise(child, limits, name_stage, trim_and_watch, longest_pause=0.04)
+        return Finished(child.status or 0, usage, _read(stdout), _read(stderr))
+
+
+def _read(stream: IO[bytes]) -> str:
+    stream.seek(0)
+    return os.fsdecode(stream.read(KEPT_OUTPUT))

@@ -1,0 +1,129 @@
+"""Measures a running tree by stage, and stops it at a limit."""
+
+import time
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple
+
+from unstick.process import host
+from unstick.process.child import Child
+from unstick.process.procfs import Process, command_line
+from unstick.process.shortage import Claim
+from unstick.units import GB, UNLIMITED
+
+_FASTEST_GROWTH = 4 * GB  # per second; it sets how often to look when a limit is near
+
+
+class Stop(StrEnum):
+    """Why unstick ended a command. It is kept apart from the command's exit status."""
+
+    TIME = "time"
+    MEMORY = "memory"
+    HOST_MEMORY = "host_memory"
+    CANCELLED = "cancelled"
+
+
+class Limits(NamedTuple):
+    wall: float = UNLIMITED
+    cpu: float = UNLIMITED
+    memory: float = UNLIMITED
+
+
+class Stage:
+    """One run of one of the compiler's programs, with whatever that started."""
+
+    def __init__(self, name: str, argv: list[str], started: float) -> None:
+        self.name = name
+        self.argv = argv
+        self.started = self.last_seen = started  # seconds into the command
+        self.memory = self.peak_memory = 0
+        self.running = True
+        self.cpu_by_pid: dict[int, float] = {}
+
+    @property
+    def cpu(self) -> float:
+        return sum(self.cpu_by_pid.values())
+
+
+StageNamer = Callable[[list[str]], str | None]
+
+
+class Usage:
+    """What a command has used so far."""
+
+    def __init__(self, name_stage: StageNamer) -> None:
+        self.wall = self.cpu = 0.0
+        self.memory = self.peak_memory = 0
+        self.stages: list[Stage] = []
+        self.stop: Stop | None = None
+        self._name_stage = name_stage
+        self._stage_of: dict[tuple[int, str], Stage | None] = {}
+        self._cpu_by_pid: dict[int, float] = {}
+
+    @property
+    def busiest(self) -> Stage | None:
+        """The running stage that has cost most; the last one seen where none runs."""
+        running = [stage for stage in self.stages if stage.running] or self.stages[-1:]
+        by_memory = self.stop in (Stop.MEMORY, Stop.HOST_MEMORY)
+        return max(running, key=lambda stage: stage.memory if by_memory else stage.cpu, default=None)
+
+    def record(self, processes: list[Process]) -> None:
+        for stage in self.stages:
+            stage.running, stage.memory = False, 0
+        owners: dict[int, Stage | None] = {}
+        for process in processes:
+            self._cpu_by_pid[process.pid] = process.cpu
+            owner = owners[process.pid] = self._stage(process, owners.get(process.parent))
+            if owner:
+                owner.running, owner.last_seen = True, self.wall
+                owner.cpu_by_pid[process.pid] = process.cpu
+                owner.memory += process.memory
+                owner.peak_memory = max(owner.peak_memory, owner.memory)
+        self.cpu = sum(self._cpu_by_pid.values())
+        self.memory = sum(process.memory for process in processes)
+        self.peak_memory = max(self.peak_memory, self.memory)
+
+    def _stage(self, process: Process, inherited: Stage | None) -> Stage | None:
+        key = (process.pid, process.name)  # exec changes the name
+        if key not in self._stage_of:
+            argv = command_line(process.pid)
+            if not argv:
+                return inherited
+            name = self._name_stage(argv)
+            if name and not (inherited and inherited.name == name):
+                inherited = Stage(name, argv, self.wall)
+                self.stages.append(inherited)
+            self._stage_of[key] = inherited
+        return self._stage_of[key]
+
+
+def supervise(
+    child: Child,
+    limits: Limits,
+    name_stage: StageNamer = lambda argv: None,
+    watch: Callable[[Usage], Stop | None] = lambda usage: None,
+    longest_pause: float = 0.1,
+) -> Usage:
+    """Waits for the child, or kills it. `watch` sees every sample and may give a reason to stop."""
+    usage = Usage(name_stage)
+    pause = 0.01
+    with Claim() as claim:
+        while not child.wait(pause):
+            usage.wall = time.monotonic() - child.started
+            usage.record(child.processes())
+            if usage.memory > limits.memory:
+                usage.stop = Stop.MEMORY
+            elif usage.wall >= limits.wall or usage.cpu >= limits.cpu:
+                usage.stop = Stop.TIME
+            elif claim.give_way(usage.memory, child.kill):
+                usage.stop = Stop.HOST_MEMORY
+            else:
+                usage.stop = watch(usage)
+            if usage.stop:
+                child.kill()
+                return usage
+            room = min(limits.memory - usage.memory, host.memory().spare)
+            pause = max(0.01, min(longest_pause, usage.wall / 2, room / _FASTEST_GROWTH, limits.wall - usage.wall))
+    usage.wall = time.monotonic() - child.started
+    usage.cpu = max(usage.cpu, child.cpu)
+    return usage
