@@ -1,0 +1,1 @@
+"""Syntax trees, edits and patches."""

@@ -1,0 +1,92 @@
+"""Edits that take code away for an experiment. The rest still compiles, on the same lines, and is not optimised out."""
+
+import re
+from collections.abc import Iterable
+
+from tree_sitter import Node
+
+from unstick.source.edits import Edit
+from unstick.source.lexing import NAME, blank
+from unstick.source.scalars import EXPRESSIONS, declared_scalar
+from unstick.source.syntax import Function, Source, descendants
+
+_LITERALS = ("number_literal", "identifier", "true", "false", "null", "string_literal", "lambda_expression")
+_AGGREGATES = ("initializer_list", "argument_list")
+_COMPILE_TIME = re.compile(rb"\b(?:constexpr|static|__shared__)\b")
+_RUN_TIME = re.compile(rb"[(\[.]|->")
+
+
+def removed(source: Source, start: int, end: int) -> Edit:
+    return Edit(source.path, start, end, _lines_of(source.text[start:end]))
+
+
+def emptied(function: Function) -> Edit:
+    return removed(function.source, function.body.start_byte + 1, function.body.end_byte - 1)
+
+
+def statements(function: Function) -> list[Node]:
+    """Its simple statements and conditions, in order. A lambda's belong to the lambda."""
+    kinds = ("declaration", "expression_statement", "return_statement", "condition_clause")
+    return list(descendants(function.body, *kinds, stop=(*EXPRESSIONS, *kinds)))
+
+
+def hollowed(source: Source, nodes: Iterable[Node]) -> list[Edit]:
+    """Each value that these compute becomes a load from an address of its own, which the compiler cannot fold."""
+    edits = []
+    for node in nodes:
+        scalar = declared_scalar(source, node)
+        for value in _values(source, node):
+            text = source.text[value.start_byte : value.end_byte]
+            if b"\n#" in text.replace(b" ", b"") or next(descendants(value, "lambda_expression"), None):
+                continue
+            if value.parent == node and node.type == "expression_statement":
+                edits.append(removed(source, value.start_byte, value.end_byte))
+                continue
+            kind = scalar.type if scalar else b"__typeof__(%s)" % text
+            load = b"(*(%s*)%d)" % (kind, 4096 + 64 * value.start_byte) + _lines_of(text) * bool(scalar)
+            edits.append(Edit(source.path, value.start_byte, value.end_byte, load))
+    return edits
+
+
+def shortened(function: Function, nodes: list[Node], fraction: float) -> tuple[Edit, ...]:
+    """Keeps the first part of a long function alive, and lets the compiler drop the rest at once.
+
+    Its values are stored where the part ends, as the rest would have needed them there.
+    """
+    source, kept = function.source, int(len(nodes) * fraction)
+    edits = list(hollowed(source, nodes[kept:]))
+    constants = [Edit(e.path, e.start, e.end, re.sub(rb"^\(\*\(([\w ]+)\*\)\d+\)", rb"((\1)1)", e.text)) for e in edits]
+    scalars = [
+        scalar for node in nodes[:kept] if node.parent == function.body and (scalar := declared_scalar(source, node))
+    ]
+    if not scalars:
+        return tuple(constants)
+    end = scalars[-1].statement.end_byte
+    needed = set(NAME.findall(source.code[end : function.body.end_byte]))
+    stores = (b" *(volatile %s*)4096 = %s;" % (scalar.type, scalar.name) for scalar in scalars if scalar.name in needed)
+    return (Edit(source.path, end, end, b"".join(stores)), *constants)
+
+
+def _values(source: Source, node: Node) -> list[Node]:
+    text = source.of(node)
+    if node.type == "declaration":
+        is_index = re.match(rb"const\s+(?:int|unsigned|size_t|long|bool|auto)\b", text) and not _RUN_TIME.search(text)
+        if is_index or _COMPILE_TIME.search(source.text[source.lead_in(node) : node.end_byte]):
+            return []
+        values = [child.child_by_field_name("value") for child in node.children_by_field_name("declarator")]
+    elif node.type == "condition_clause":
+        is_constexpr = source.code[: node.start_byte].rstrip().endswith(b"constexpr")
+        values = [] if is_constexpr or b"(" not in text[1:] else [node.child_by_field_name("value")]
+    elif node.named_children and node.named_children[0].type == "assignment_expression":
+        values = [node.named_children[0].child_by_field_name("right")]
+    else:
+        values = [*node.named_children[:1]]
+    return [value for value in values if value and value.type not in (*_LITERALS, *_AGGREGATES, "declaration")]
+
+
+def _lines_of(text: bytes) -> bytes:
+    """Its line ends, and its directives, which may close an `#if` or define what later code uses."""
+    return b"\n".join(
+        line if line.lstrip().startswith(b"#") and not line.rstrip().endswith(b"\\") else blank(line).strip(b" ")
+        for line in text.split(b"\n")
+    )

@@ -1,0 +1,1 @@
+"""One module per compiler: find it, plan its stages, read its output."""

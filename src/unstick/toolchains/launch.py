@@ -1,0 +1,92 @@
+"""What the guard must know about compilers. It runs for every file of a build, so it imports little."""
+
+import os
+import sys
+
+from unstick.errors import MissingCompilerError, UsageError
+from unstick.process.procfs import read_text
+
+# A driver's name, and the module that knows it.
+DRIVERS = {"nvcc": "nvcc", "ptxas": "ptxas"}
+CACHES = ("ccache", "sccache")
+DEVICE_STAGES = ("cudafe++", "cicc", "ptxas", "nvlink")
+PREPROCESSOR, HOST_COMPILER = "preprocessor", "host compiler"
+
+_INTERPRETERS = ("sh", "bash", "dash", "python", "perl")
+_WHEEL_PROGRAMS = "nvidia/cu13/bin"
+
+
+def stage_of(argv: list[str]) -> str | None:
+    """The stage that a process is, seeing through a script of the stage's name."""
+    name = os.path.basename(argv[0])
+    if name.startswith(_INTERPRETERS) and len(argv) > 1:
+        name = os.path.basename(argv[1])
+    if name in DEVICE_STAGES:
+        return name
+    if name in ("cc1", "cc1plus") or "-cc1" in argv:
+        return PREPROCESSOR if "-E" in argv else HOST_COMPILER
+    return None
+
+
+def option_value(argv: list[str], *names: str) -> str | None:
+    """The last value given as `NAME VALUE` or `NAME=VALUE`."""
+    found = None
+    for word, following in zip(argv, [*argv[1:], None], strict=True):
+        name, equals, value = word.partition("=")
+        if name in names:
+            found = value if equals else following
+    return found
+
+
+def architecture_of(argv: list[str]) -> str | None:
+    return option_value(argv, "-arch", "--gpu-name", "--arch")
+
+
+def find_program(name: str, directory: str = ".", search_path: str | None = None) -> str:
+    """Looks on PATH, then where a toolkit is installed, then in the wheels of the `cuda` extra."""
+    if "/" in name:
+        folders = [directory]
+    else:
+        folders = (os.environ.get("PATH", os.defpath) if search_path is None else search_path).split(":")
+        if name in DRIVERS:
+            homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
+            folders += [f"{home}/bin" for home in homes if home]
+            folders += [os.path.join(packages, _WHEEL_PROGRAMS) for packages in sys.path]
+    for folder in folders:
+        path = os.path.join(directory, folder, name)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path
+    if os.path.basename(name) in ("nvcc", "ptxas"):
+        raise MissingCompilerError(
+            f"cannot find {name}. Put a CUDA toolkit's bin folder on PATH, or get NVIDIA's compiler with "
+            "unstick's `cuda` extra: pip install '.[cuda]' in unstick's source folder"
+        )
+    raise MissingCompilerError(f"cannot find {name}. Install it, or give its path")
+
+
+def uses_shared_server(program: str) -> bool:
+    """Whether this is sccache, a link to it or a script that calls it."""
+    if os.path.basename(os.path.realpath(program)) == "sccache":
+        return True
+    is_script = os.path.getsize(program) < 8192 and (script := read_text(program)).startswith("#!")
+    return is_script and any("sccache" in line.partition("#")[0] for line in script.splitlines())
+
+
+def without_caches(argv: list[str], directory: str, search_path: str) -> list[str]:
+    """The compiler's own command, with its full path. A cache would falsify every timing."""
+    while argv and os.path.basename(argv[0]) in (*CACHES, "unstick"):
+        argv = argv[1:]
+    if not argv:
+        raise UsageError("give the compile command after --, as in: unstick why -- nvcc -c kernel.cu")
+    program = find_program(argv[0], directory, search_path)
+    while os.path.basename(os.path.realpath(program)) in CACHES:
+        folders = search_path.split(":")
+        others = [
+            folder for folder in folders if os.path.realpath(folder) != os.path.realpath(os.path.dirname(program))
+        ]
+        search_path = ":".join(others)
+        following = find_program(os.path.basename(program), directory, search_path)
+        if following == program:
+            raise MissingCompilerError(f"{program} is a compiler cache, and no compiler is behind it")
+        program = following
+    return [program, *argv[1:]]

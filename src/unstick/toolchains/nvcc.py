@@ -1,0 +1,162 @@
+"""nvcc. A trial asks it for its plan and runs only the steps that it needs."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from unstick.errors import UsageError
+from unstick.toolchains import edg, gnu, launch, nvcc_options, ptxas
+from unstick.toolchains.base import Command, FlagChange, Job, Scope, Survey, Unit
+from unstick.toolchains.nvcc_plan import Plan, Step, read_plan
+
+_ALWAYS_INLINE = re.compile(rb"always_inline")
+
+
+def survey(command: Command, scratch: str) -> Survey:
+    command = nvcc_options.spelled_out(command)
+    arguments = nvcc_options.without(nvcc_options.harmless(command.argv[1:]), "-t", "-time", "-fdevice-time-trace")
+    plan = read_plan(gnu.query([command.argv[0], *arguments, "--dryrun"], command, {"TMPDIR": scratch}))
+    units = {_unit(chain, command.directory): None for chain in plan.chains()}
+    if not units:
+        raise UsageError("this nvcc command compiles no device code")
+    readers = [
+        step
+        for step in plan.steps
+        if step.stage in (launch.PREPROCESSOR, launch.HOST_COMPILER)
+        and (source := _source(step, command.directory))
+        and not source.endswith("link.stub")
+    ]
+
+    def files_read(index: int) -> list[str]:
+        return gnu.files_read(readers[index].argv, command, plan.environment, f"{scratch}/{index}.d")
+
+    with ThreadPoolExecutor() as pool:
+        reads = {path for paths in pool.map(files_read, range(len(readers))) for path in paths}
+    sources = {_source(chain[0], command.directory) or "" for chain in plan.chains()}
+    search_path = plan.environment.get("PATH")
+    programs = {step.argv[0] for chain in plan.chains() for step in chain}
+    return Survey(
+        command,
+        tuple(units),
+        tuple(sorted(reads | sources)),
+        toolkit_folders=tuple(re.findall(r'"-I([^"]+)"', plan.environment.get("INCLUDES", ""))),
+        library_folders=tuple({folder: None for step in readers for folder in gnu.system_folders(step.argv)}),
+        programs=(command.argv[0], *(launch.find_program(name, command.directory, search_path) for name in programs)),
+        version=ptxas.version(command),
+        flushes_denormals=any("-ftz=1" in step.argv for step in plan.steps),
+    )
+
+
+def build(job: Job) -> None:
+    argv = [job.command.argv[0], *nvcc_options.relocated(job.command.argv[1:], job)]
+    if job.request.scope == Scope.WHOLE:
+        _build_whole(job, argv)
+        return
+    arguments = nvcc_options.without(argv[1:], "-t", "-time", "-fdevice-time-trace")
+    plan = read_plan(job.ask([argv[0], *arguments, "--dryrun"]).text)
+    chain = _chain_for(job, plan)
+    last = chain[-1]
+    ptx = job.recall() if job.request.scope == Scope.DEVICE else None
+    ptx = ptx or _front(job, plan, [step for step in chain if step.stage != "ptxas"] or chain)
+    if ptx and job.request.scope == Scope.DEVICE and last.stage == "ptxas":
+        planned = chain[-2].output if chain[:-1] else _source(last, job.directory)
+        ptxas.assemble(job, last.argv, planned or "", ptx, plan.environment)
+
+
+def flag_changes(survey: Survey) -> list[FlagChange]:
+    given = {option.name: option for option in nvcc_options.parse(survey.command.argv[1:])}
+    release = tuple(map(int, re.findall(r"\d+", survey.version)[:2]))
+    changes = ptxas.levels(prefix=("-Xptxas",))
+    changes += [FlagChange(("-Xcicc", "-O1"), slowdown=1.3, for_faults=True)]
+    if "-G" in given:
+        note = "Profilers keep their line numbers, but cuda-gdb can no longer show most variables."
+        changes.append(FlagChange(("-lineinfo",), given["-G"].words, note=note))
+    if "-Ofc" not in given and release >= (12, 9):
+        changes.append(FlagChange(("-Ofc", "max"), slowdown=6))
+    if "-Ofc" not in given and release >= (13, 0):
+        changes.append(FlagChange(("-Ofc", "min"), slowdown=1.5))
+    if "-t" not in given and len(survey.units) > len({unit.source for unit in survey.units}):
+        changes.append(FlagChange(("--threads", "0"), note="Each thread needs its own memory.", parallel=True))
+    if "-split-compile" not in given and release >= (12, 1):
+        note = "The machine code should be the same, but the object's bytes can differ from run to run."
+        changes.append(FlagChange(("--split-compile", "0"), note=note, parallel=True))
+    if not survey.flushes_denormals:
+        changes.append(FlagChange(("--use_fast_math",), risk="changes results: maths is approximate"))
+    if not any(name in given for name in ("-gencode", "-code")):
+        other = "sm_86" if survey.units[0].arch != "sm_86" else "sm_80"
+        remove = given["-arch"].words if "-arch" in given else ()
+        risk = "targets another GPU; the driver may meet the same fault when it compiles the PTX"
+        changes.append(FlagChange((f"-arch={other}",), remove, risk=risk, for_faults=True))
+    return changes
+
+
+def outputs(argv: list[str]) -> list[str]:
+    return nvcc_options.outputs(nvcc_options.spelled_out(Command.here(argv)).argv[1:])
+
+
+def _build_whole(job: Job, argv: list[str]) -> None:
+    job.products.kernels = ptxas.read_kernels(job.run([*argv, "-Xptxas", "-v"]).text)
+    built = Path(job.directory, nvcc_options.outputs(argv[1:])[0])
+    if job.request.keep and built.exists():
+        job.products.artifact, job.products.artifact_name = built.read_bytes(), built.name
+
+
+def _front(job: Job, plan: Plan, steps: list[Step]) -> str | None:
+    """Runs the stages before ptxas, and returns the PTX if there is any."""
+    *preprocessors, cicc = steps
+    scope = job.request.scope
+    if cicc.stage != "cicc":  # the input is PTX
+        ptx = os.path.join(job.directory, _source(cicc, job.directory) or "")
+        ptxas.read_ptx(job, ptx)
+        return ptx
+    host_side = plan.host_front_end(cicc) if job.request.host_front_end else []
+    for step in (*host_side, *preprocessors):
+        # A script around nvcc can add include folders that the user's command does not show.
+        argv = ["-I" + job.input_path(word[2:]) if word.startswith("-I/") else word for word in step.argv]
+        job.run(argv + ["--gen_module_id_file"] * _lacks_module_id(step), step.stage, plan.environment)
+    argv = cicc.argv + ["--gen_module_id_file"] * _lacks_module_id(cicc)
+    if scope == Scope.TEMPLATES:
+        listing = job.output_path("references")
+        try:
+            job.run([*argv, "-O0", "--xref", listing], "cicc", plan.environment)
+        finally:
+            job.products.templates = edg.read_instances(listing, job.original_path)
+        return None
+    if scope == Scope.OUTLINE:
+        for step in preprocessors:
+            preprocessed = Path(step.output or "")
+            preprocessed.write_bytes(_ALWAYS_INLINE.sub(b"unused", preprocessed.read_bytes()))
+        argv = [word for word in argv if not re.fullmatch(r"-O\d|-g|-generate-line-info", word)]
+        argv += ["-O0", "-generate-line-info", "-w"]
+    job.run(argv, "cicc", plan.environment)
+    ptx = os.path.join(job.directory, cicc.output or "")
+    if not ptx.endswith(".ptx"):  # link-time IR
+        return None
+    ptxas.read_ptx(job, ptx)
+    if scope == Scope.FRONT:
+        job.remember(ptx)
+    return ptx
+
+
+def _lacks_module_id(step: Step) -> bool:
+    """Whichever front end runs first must make this file, and a trial may skip the one that was to."""
+    path = launch.option_value(step.argv, "--module_id_file_name")
+    return bool(path) and "--gen_module_id_file" not in step.argv and not os.path.exists(path or "")
+
+
+def _chain_for(job: Job, plan: Plan) -> list[Step]:
+    """A trial's flags may have changed the architecture; then the source alone decides."""
+    wanted = job.request.unit
+    chains = {_unit(chain, job.directory): chain for chain in plan.chains()}
+    same_source = [unit for unit in chains if not wanted or job.original_path(unit.source) == wanted.source]
+    return chains[max(same_source, key=lambda unit: wanted is not None and unit.arch == wanted.arch)]
+
+
+def _unit(chain: list[Step], directory: str) -> Unit:
+    source = os.path.realpath(os.path.join(directory, _source(chain[0], directory) or ""))
+    return Unit(source, launch.architecture_of(chain[-1].argv) or "")
+
+
+def _source(step: Step, directory: str) -> str | None:
+    return next((word for word in reversed(step.operands) if os.path.isfile(os.path.join(directory, word))), None)

@@ -1,0 +1,1 @@
+"""Freezes a compile and runs variations of it."""

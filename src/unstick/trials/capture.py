@@ -1,0 +1,91 @@
+"""Freezes a compile: its command, and the content of every input that does not come with the compiler."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from unstick.errors import UsageError
+from unstick.process import host
+from unstick.toolchains import launch, registry
+from unstick.toolchains.base import Command, Survey
+
+_SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/lib64")
+_INSTALLED = {"site-packages", "dist-packages", "_deps", ".conan", ".conan2", "vcpkg_installed"}
+_PREFIXES = ("/usr", "/opt", "/nix")
+
+
+class Capture(Struct, frozen=True):
+    toolchain: str
+    survey: Survey
+    files: dict[str, bytes]  # by real path
+    editable: frozenset[str]  # the user's own files
+    folders: frozenset[str]  # every folder that the compiler passes through to reach them
+    links: dict[str, str]  # and every symbolic link, with its real target
+    digest: str  # equal only for the same command, inputs, toolchain and machine
+
+    @property
+    def command(self) -> Command:
+        return self.survey.command
+
+
+def capture(command: Command) -> Capture:
+    if not os.path.isdir(command.directory):
+        raise UsageError(f"the compile's directory {command.directory} does not exist")
+    search_path = command.environment.get("PATH", os.defpath)
+    argv = launch.without_caches(list(command.argv), command.directory, search_path)
+    toolchain = registry.recognise(argv[0])
+    with tempfile.TemporaryDirectory(prefix="unstick-") as scratch:
+        environment = command.environment | {"CCACHE_DISABLE": "1"}
+        survey = registry.load(toolchain).survey(Command(tuple(argv), command.directory, environment), scratch)
+
+    def real(path: str) -> str:
+        return os.path.realpath(os.path.join(command.directory, path))
+
+    sources = [unit.source for unit in survey.units]
+    provided = _apart_from(sources, (*_SYSTEM_FOLDERS, *map(real, survey.toolkit_folders)))
+    files: dict[str, bytes] = {}
+    folders: set[str] = set()
+    links: dict[str, str] = {}
+    stamped = {os.path.realpath(program) for program in survey.programs}
+    _trace(command.directory, folders, links)
+    for spelled in survey.reads:
+        path = real(spelled)
+        if path.startswith(provided):
+            stamped.add(path)
+        else:
+            files[path] = Path(path).read_bytes()
+            _trace(os.path.join(command.directory, spelled), folders, links)
+    libraries = _apart_from(sources, tuple(map(real, survey.library_folders)))
+    editable = frozenset(path for path in files if not path.startswith(libraries) and not _installed(path, sources))
+    stamps = [(path, (status := os.stat(path)).st_size, status.st_mtime_ns) for path in sorted(stamped)]
+    identity = (ascii((survey.command, sorted(files), links, stamps)), [files[path] for path in sorted(files)])
+    digest = hashlib.sha256(msgspec.msgpack.encode((*identity, host.machine(), os.uname().nodename))).hexdigest()
+    return Capture(toolchain, survey, files, editable, frozenset(folders), links, digest)
+
+
+def _apart_from(sources: list[str], folders: tuple[str, ...]) -> tuple[str, ...]:
+    """A folder that holds the user's source is theirs, whatever else it is."""
+    return tuple(f"{folder}/" for folder in folders if not any(path.startswith(f"{folder}/") for path in sources))
+
+
+def _installed(path: str, sources: list[str]) -> bool:
+    """Whether a package manager put the file there."""
+    parts = Path(path).parts
+    packages = [os.path.join(*parts[: index + 2]) for index, part in enumerate(parts) if part in _INSTALLED]
+    packages += [os.path.join(*parts[:3])] * path.startswith(tuple(f"{prefix}/" for prefix in _PREFIXES))
+    return path not in sources and bool(_apart_from(sources, tuple(packages)))
+
+
+def _trace(path: str, folders: set[str], links: dict[str, str]) -> None:
+    at = "/"
+    for part in Path(path).parts[1:]:
+        step = os.path.normpath(os.path.join(at, part))
+        at = step if step in folders else os.path.realpath(step)
+        if at != step:
+            links[step] = at
+        if at in folders or os.path.isdir(at):
+            folders.add(at)

@@ -1,0 +1,126 @@
+"""Schedules, caches and cancels the trials of one capture."""
+
+import copy
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+from msgspec.structs import replace
+
+from unstick.process import host
+from unstick.trials import cache
+from unstick.trials.capture import Capture
+from unstick.trials.options import Options
+from unstick.trials.perform import perform
+from unstick.trials.records import Allowance, Ending, Outcome, Trial
+from unstick.trials.workspace import Workspace
+from unstick.units import GB
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Executor(Protocol):
+    slots: int
+
+    def perform(self, trial: Trial, cancelled: Callable[[], bool]) -> Outcome:
+        """Blocks until the trial ends. It is called from `slots` threads."""
+
+    def close(self) -> None: ...
+
+
+class LocalExecutor:
+    def __init__(self, capture: Capture, options: Options) -> None:
+        self.slots = options.jobs or max(1, min(host.cores(), host.memory().spare // GB))
+        self._workspace = Workspace(capture)
+
+    def perform(self, trial: Trial, cancelled: Callable[[], bool]) -> Outcome:
+        return perform(self._workspace, trial, cancelled)
+
+    def close(self) -> None:
+        self._workspace.close()
+
+
+class Lab:
+    """Once the budget is spent, every trial ends as CANCELLED, and a search returns the best that it has."""
+
+    def __init__(self, capture: Capture, options: Options) -> None:
+        self.capture = capture
+        self.options = options
+        self.started = time.monotonic()
+        self.performed: list[Trial] = []
+        self._executor: Executor = LocalExecutor(capture, options)
+        self.slots = self._executor.slots
+        self._pool = ThreadPoolExecutor(self.slots)
+        self._cancellations = [threading.Event()]
+
+    def __enter__(self) -> "Lab":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+        self._pool.shutdown()
+        self._executor.close()
+
+    @property
+    def time_left(self) -> float:
+        return self.started + self.options.budget - time.monotonic()
+
+    @property
+    def over(self) -> bool:
+        return self.time_left <= 0 or any(event.is_set() for event in self._cancellations)
+
+    def branch(self) -> "Lab":
+        """A view of this lab whose trials can be cancelled apart from the others."""
+        branch = copy.copy(self)
+        branch._cancellations = [*self._cancellations, threading.Event()]
+        return branch
+
+    def cancel(self) -> None:
+        self._cancellations[-1].set()
+
+    def submit(self, trial: Trial) -> Future[Outcome]:
+        """Trials start in the order given."""
+        return self._pool.submit(self._outcome, trial)
+
+    def map(self, search: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Runs as many small searches at once as there are slots, so that each starts from what is known by then."""
+        with ThreadPoolExecutor(self.slots) as pool:
+            try:
+                return list(pool.map(search, items))
+            except BaseException:
+                self.cancel()
+                raise
+
+    def run(self, trial: Trial) -> Outcome:
+        return self.submit(trial).result()
+
+    def run_all(self, trials: Iterable[Trial]) -> list[Outcome]:
+        return [future.result() for future in [self.submit(trial) for trial in trials]]
+
+    def _outcome(self, trial: Trial) -> Outcome:
+        if self.over:
+            return Outcome(Ending.CANCELLED)
+        memory = min(trial.allowance.memory, self.options.max_memory)
+        allowance = replace(trial.allowance, memory=memory, wall=min(trial.allowance.wall, self.options.max_time))
+        trial = replace(trial, allowance=allowance)
+        key = cache.key(self.capture.digest, trial.request, trial.change)
+        known = None if trial.fresh else cache.load(key, Outcome)
+        if known and _answers(known, allowance):
+            return known
+        outcome = self._executor.perform(trial, lambda: self.over)
+        self.performed.append(trial)
+        if outcome.ending != Ending.CANCELLED and not trial.request.keep:
+            cache.store(key, outcome)
+        return outcome
+
+
+def _answers(known: Outcome, allowance: Allowance) -> bool:
+    """One that was cut off is a lower bound: it answers only for an allowance that it went past."""
+    if not known.cut_off:
+        return True
+    *before, last = [cost.cpu for cost in known.stages] or [0]
+    spent = known.cpu >= allowance.cpu and last >= allowance.patience * max(before, default=0)
+    return spent or known.memory >= allowance.memory

@@ -1,0 +1,49 @@
+"""Compiles that were stopped, kept so that a search can take them up."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from unstick import storage
+from unstick.errors import UsageError
+from unstick.toolchains.base import Command
+
+LAST = "last"
+_SCHEMA = 1
+
+
+class Saved(Struct, frozen=True):
+    schema: int
+    command: Command
+
+
+def save(command: Command, passing_input: str | None = None) -> tuple[str, Command]:
+    """Returns its name. `passing_input` is an argument whose file will not last, such as a JIT's; it is copied."""
+    name = hashlib.sha256(ascii((command.argv, command.directory)).encode()).hexdigest()[:8]
+    folder = Path(storage.state_directory("saved"), name)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if passing_input:
+        kept = shutil.copyfile(Path(command.directory, passing_input), folder / Path(passing_input).name)
+        argv = tuple(str(kept) if word == passing_input else word for word in command.argv)
+        command = Command(argv, command.directory, command.environment)
+    storage.write_atomically(str(folder / "compile.json"), msgspec.json.encode(Saved(_SCHEMA, command)))
+    return name, command
+
+
+def load(name: str) -> Command:
+    records = sorted(Path(storage.state_directory("saved")).glob("*/compile.json"), key=os.path.getmtime)
+    named = [record for record in records if name in (LAST, record.parent.name)]
+    if not named:
+        known = ", ".join(record.parent.name for record in records[-5:]) or "none"
+        raise UsageError(f"no saved compile is called {name!r} (the latest are: {known})")
+    try:
+        saved = msgspec.json.decode(named[-1].read_bytes(), type=Saved)
+    except msgspec.MsgspecError as error:
+        raise UsageError(f"{named[-1]} is damaged, or from a newer unstick: {error}") from error
+    if saved.schema > _SCHEMA:
+        raise UsageError(f"{named[-1]} is from a newer unstick; upgrade to open it")
+    return saved.command
