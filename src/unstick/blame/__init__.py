@@ -1,0 +1,1 @@
+"""Finds the stage, kernel, function and line that make a compile slow."""

@@ -1,0 +1,161 @@
+"""`why`: the verdict, and the causes in each slow unit."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from unstick.blame import baseline, kernels
+from unstick.blame.inquiry import Inquiry
+from unstick.blame.records import KernelCost, WhyReport
+from unstick.blame.suspect import Suspect
+from unstick.errors import UnstickError
+from unstick.source.syntax import Project
+from unstick.toolchains.base import Request, Scope, Unit
+from unstick.toolchains.launch import HOST_COMPILER
+from unstick.trials.lab import Lab
+from unstick.trials.records import Allowance, Ending, Outcome, Trial
+from unstick.units import duration
+
+
+@dataclass
+class Case:
+    """One slow unit."""
+
+    unit: Unit
+    baseline: Outcome
+    suspects: list[Suspect]
+    kernels: list[KernelCost]
+
+
+@dataclass
+class Diagnosis:
+    report: WhyReport
+    project: Project
+    cases: list[Case]
+    baseline: Outcome  # of all the units together
+
+
+def diagnose(lab: Lab) -> Diagnosis:
+    capture = lab.capture
+    project = Project(capture.files, capture.editable)
+    lab.options.progress("timing the compile")
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            measuring = pool.submit(baseline.measure_all, lab)
+            checking = pool.submit(_whole_if_healthy, lab, measuring)
+            early = _early_case(lab, project, measuring)
+            outcomes, whole = measuring.result(), checking.result()
+        except BaseException:
+            lab.cancel()
+            raise
+    total = (
+        whole
+        if whole and baseline.is_slow(whole, lab.options) and whole.device_cpu > lab.options.slow_time
+        else _together(list(outcomes.values()))
+    )
+    slow = baseline.is_slow(total, lab.options)
+    if not slow and total.ending == Ending.CANCELLED:
+        raise UnstickError(
+            f"the budget of {duration(lab.options.budget)} ended before a verdict; give a larger --budget"
+        )
+    cases = [
+        early if early and early.unit == unit else _case(lab, project, unit, measuring)
+        for unit in (_guilty_units(lab, outcomes) if slow else [])
+    ]
+    worst = max(outcomes, key=lambda unit: outcomes[unit].device_cpu)
+    ranking = cases[0].kernels if cases else kernels.rank(lab, worst, outcomes[worst], {}, measure=False)
+    findings = [
+        replace(suspect.finding, source=case.unit.source, arch=case.unit.arch)
+        for case in cases
+        for suspect in case.suspects
+    ]
+    stopped_in = next((cost.stage for cost in total.stages if not cost.finished), None)
+    costliest = max(total.device_stages, key=lambda cost: total.cpu_of(cost.stage), default=None)
+    stage = stopped_in or (costliest.stage if costliest else None)
+    if findings and findings[0].growth and total.ending == Ending.OUT_OF_TIME:
+        # A later stage may be worse than the one that was cut off.
+        later = findings[0].growth.stage not in {cost.stage for cost in total.stages}
+        stage = findings[0].growth.stage if later else stage
+    report = WhyReport(
+        command=capture.command.argv,
+        directory=capture.command.directory,
+        compiler_version=capture.survey.version,
+        verdict="slow" if slow else "healthy",
+        stage=stage,
+        ending=total.ending,
+        stopped_in=stopped_in,
+        seconds=total.device_cpu,
+        memory=total.device_memory,
+        stages=total.stages,
+        findings=tuple(findings),
+        kernels=tuple(ranking),
+        message=total.message,
+        notes=tuple(_notes(lab, outcomes, whole)),
+        search_seconds=time.monotonic() - lab.started,
+    )
+    return Diagnosis(report, project, cases, total)
+
+
+def _early_case(lab: Lab, project: Project, measuring: Future[dict[Unit, Outcome]]) -> Case | None:
+    """Uses the cores that the baseline leaves idle, and gives up as soon as that shows a healthy unit."""
+    units = lab.capture.survey.units
+    if len({unit.source for unit in units}) > 1 or lab.slots < 2:
+        return None
+    branch = lab.branch()
+
+    def give_up_if_healthy(done: Future[dict[Unit, Outcome]]) -> None:
+        if done.exception() or not baseline.is_slow(done.result()[units[0]], lab.options):
+            branch.cancel()
+
+    measuring.add_done_callback(give_up_if_healthy)
+    wait([measuring], timeout=0.05)
+    case = None if branch.over else _case(branch, project, units[0], measuring)
+    return case if baseline.is_slow(measuring.result()[units[0]], lab.options) else None
+
+
+def _case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, Outcome]]) -> Case:
+    inquiry = Inquiry(lab, project, unit, lambda: measuring.result()[unit])
+    suspects = inquiry.confirmed()
+    outcome = measuring.result()[unit]
+    return Case(unit, outcome, suspects, kernels.rank(lab, unit, outcome, inquiry.sizes(), measure=True))
+
+
+def _whole_if_healthy(lab: Lab, measuring: Future[dict[Unit, Outcome]]) -> Outcome | None:
+    """The real command can still fail, or be slow in the host compiler or the device linker."""
+    total = _together(list(measuring.result().values()))
+    if baseline.is_slow(total, lab.options):
+        return None
+    return baseline.checked(lab.run(Trial(Request(Scope.WHOLE), Allowance(total.cpu + 2 * lab.options.slow_time))))
+
+
+def _guilty_units(lab: Lab, outcomes: dict[Unit, Outcome]) -> list[Unit]:
+    """Those that are slow alone. Where only their sum is, the costliest."""
+    ranked = sorted(outcomes, key=lambda unit: (outcomes[unit].finished, -outcomes[unit].device_cpu))
+    return [unit for unit in ranked if baseline.is_slow(outcomes[unit], lab.options)] or ranked[:1]
+
+
+def _together(outcomes: list[Outcome]) -> Outcome:
+    worst = min(outcomes, key=lambda it: (it.finished, it.ending == Ending.CANCELLED, -it.device_cpu))
+    ordered = [worst, *(outcome for outcome in outcomes if outcome is not worst)]
+    return replace(
+        worst,
+        stages=tuple(cost for outcome in ordered for cost in outcome.stages),
+        cpu=sum(outcome.cpu for outcome in outcomes),
+        wall=sum(outcome.wall for outcome in outcomes),
+        memory=max(outcome.memory for outcome in outcomes),
+        products=replace(worst.products, kernels=[kernel for it in ordered for kernel in it.products.kernels]),
+    )
+
+
+def _notes(lab: Lab, outcomes: dict[Unit, Outcome], whole: Outcome | None) -> list[str]:
+    notes = []
+    if skipped := sorted({unit.arch for unit in lab.capture.survey.units if unit not in outcomes}):
+        notes.append(f"The same code is compiled again for {', '.join(skipped)}, which was not timed.")
+    if whole and whole.cpu_of(HOST_COMPILER) > lab.options.slow_time:
+        taken = "over " * whole.cut_off + duration(whole.cpu_of(HOST_COMPILER))
+        notes.append(f"The host compiler takes {taken}. unstick looks only into device code.")
+    if lab.time_left <= 0:
+        notes.append("The budget ran out; a larger --budget may find more.")
+    return notes

@@ -1,0 +1,44 @@
+"""Estimates the whole compile from trials of its cause at smaller sizes."""
+
+import math
+
+from unstick.blame.records import Growth
+from unstick.trials.records import Outcome
+
+_NOISE = 0.05  # seconds
+_USUAL_POWER = 1.3
+
+
+def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Outcome) -> Growth | None:
+    """`floor` has none of the cause, and each sample a fraction of it. The baseline's figures are bounds."""
+    samples = [(fraction, outcome) for fraction, outcome in samples if outcome.finished or outcome.cut_off]
+    if not samples or baseline.finished:
+        return None
+    known = {cost.stage: cost for cost in baseline.device_stages}
+    seconds: dict[str, float] = {}
+    powers: dict[str, float] = {}
+    memory = float(baseline.device_memory)
+    for stage in {*known, *(cost.stage for _, outcome in samples for cost in outcome.device_stages)}:
+        ran = [(fraction, outcome) for fraction, outcome in samples if outcome.cpu_of(stage)]
+        extra, powers[stage] = _at_full_size([(part, it.cpu_of(stage) - floor.cpu_of(stage)) for part, it in ran])
+        seconds[stage] = floor.cpu_of(stage) + extra
+        if stage in known:
+            seconds[stage] = known[stage].cpu if known[stage].finished else max(seconds[stage], known[stage].cpu)
+        if ran and not (stage in known and known[stage].finished):
+            fraction, largest = ran[-1]
+            grown = (largest.memory_of(stage) - floor.memory_of(stage)) / fraction
+            memory = max(memory, floor.memory_of(stage) + grown)
+    stage = max(seconds, key=seconds.__getitem__)
+    return Growth(stage, round(2 ** powers[stage], 1), sum(seconds.values()), int(memory))
+
+
+def _at_full_size(points: list[tuple[float, float]]) -> tuple[float, float]:
+    """A power law through the last two points, and its exponent."""
+    points = [(fraction, seconds) for fraction, seconds in points if seconds > _NOISE]
+    if not points:
+        return 0, 1
+    power = _USUAL_POWER
+    if len(points) > 1 and points[-1][0] > points[-2][0]:
+        power = math.log(points[-1][1] / points[-2][1]) / math.log(points[-1][0] / points[-2][0])
+        power = min(max(power, 1), 2.7)
+    return points[-1][1] / points[-1][0] ** power, power

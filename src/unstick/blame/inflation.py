@@ -1,0 +1,189 @@
+"""Suspects from the model: code that inlining and unrolling multiply, and files of very many kernels."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from unstick import names
+from unstick.blame import cuts
+from unstick.blame.model import Cuts, Model, Shape
+from unstick.blame.records import Cause, Finding, Link
+from unstick.blame.suspect import Suspect, located
+from unstick.outline import Place
+from unstick.source.edits import ConflictError, Edit
+from unstick.source.hollowing import emptied
+
+_MOST_SUSPECTS = 6
+_CROWD = 16  # kernels
+
+Spot = tuple[str, int, Place]  # routine, loop, line
+
+
+def suspects(model: Model, slow_time: float) -> list[Suspect]:
+    """Each is found with the earlier ones cut, so that a second cause shows behind a larger one."""
+    found: list[Suspect] = []
+    made: Cuts = frozenset()
+    left = set(model.kernels)
+    while left and len(found) < _MOST_SUSPECTS:
+        shapes = model.shapes(made)
+        seconds = {kernel: model.seconds(shapes, [kernel]) for kernel in left}
+        worst = max(sorted(left), key=seconds.__getitem__)
+        total = sum(seconds.values())
+        if len(left) >= _CROWD and seconds[worst] < min(0.3 * slow_time, 0.2 * total):
+            return found + [_crowd(model, seconds, made)] * (not found or total > 0.3 * slow_time)
+        family = sorted(kernel for kernel in left if model.outline[kernel].place == model.outline[worst].place)
+        if sum(seconds[kernel] for kernel in family) < slow_time * (0.12 if found else 0.02):
+            break
+        plans = [plan for plan in cuts.search(model, family, made)[:40] if _edits(model, made | plan.cuts)]
+        suspect = _multiplied(model, shapes, worst, plans) if plans else None
+        if suspect:
+            found.append(suspect)
+            made |= _quickest(plans).cuts
+        else:
+            left -= set(family)
+    return found
+
+
+def _quickest(plans: list[cuts.Plan]) -> cuts.Plan:
+    """The best plan of those that leave little to compile."""
+    least = min(plan.seconds for plan in plans)
+    return next(plan for plan in plans if plan.seconds <= least + 0.5)
+
+
+def _edits(model: Model, chosen: Cuts) -> tuple[Edit, ...]:
+    try:
+        return cuts.edits_for(model, chosen)
+    except ConflictError:
+        return ()
+
+
+def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list[cuts.Plan]) -> Suspect | None:
+    root = max((kernel, *sorted(shapes[kernel].called)), key=lambda symbol: shapes[symbol].size)
+    copies = model.copies(shapes, [root])
+    heat = Counter[Spot]()
+    for spot, weight in _own_lines(model, shapes, copies):
+        heat[spot] += weight * copies[spot[0]] * model.repeats(shapes, *spot[:2])
+    if not heat:
+        return None
+    symbol, loop, place = heat.most_common(1)[0][0]
+    chain = _chain(model, shapes, copies, root, symbol, loop)
+    count = copies[symbol] * model.repeats(shapes, symbol, loop)
+    loops = [link for link in chain if link.kind == "loop"]
+    unrolled = math.prod(link.count for link in loops)
+    own_loops = [link for link in loops if link.file in model.project.editable]
+    function = names.instance(symbol)
+    if own_loops and unrolled**2 >= count:
+        cause, place = Cause.UNROLLING, Place(own_loops[0].file or "", own_loops[0].line or 0)
+        function = own_loops[0].name
+        nest = " x ".join(f"{link.count:,}" for link in loops)
+        subject = "Nested loops are" if len(loops) > 1 else "A loop is"
+        summary = (
+            f"{subject} unrolled {nest} times in {names.brief(function)}(), which makes {count:,} copies of the body."
+        )
+    else:
+        cause = Cause.INLINING
+        summary = f"{names.brief(function)}() is inlined {count:,} times"
+        summary += f", and each copy is about {shapes[symbol].size:,} instructions."
+    finding = Finding(
+        cause=cause, summary=summary, kernel=names.readable(kernel), function=function, multiplier=count, chain=chain
+    )
+    cure = _quickest(plans)
+    return Suspect(
+        located(finding, model.project, place),
+        _edits(model, cure.cuts),
+        cuts.describe(model, cure.cuts),
+        smaller=_smaller(model, shapes[root].size, kernel, plans),
+        function=model.function(symbol),
+        model=model,
+        plans=plans,
+    )
+
+
+def _own_lines(model: Model, shapes: dict[str, Shape], copies: dict[str, int]) -> Iterator[tuple[Spot, int]]:
+    """The weight of the user's lines. What a library does for a line counts as that line's, callbacks aside."""
+    own = {symbol for symbol in copies if (at := model.outline[symbol].place) and at.file in model.project.editable}
+    library: dict[str, int] = defaultdict(int)
+    for symbol in (symbol for symbol in model.order if symbol in copies):
+        routine = model.outline[symbol]
+        pieces = [(work.place, work.loop, work.weight) for work in routine.work]
+        inlined = (call for call in routine.calls if model.is_inlined(shapes, symbol, call.callee))
+        pieces += [(call.place, call.loop, library[call.callee]) for call in inlined]
+        for place, loop, weight in pieces:
+            if symbol not in own:
+                library[symbol] += weight * model.repeats(shapes, symbol, loop)
+            elif place:
+                yield (symbol, loop, place), weight
+
+
+def _chain(
+    model: Model, shapes: dict[str, Shape], copies: dict[str, int], root: str, symbol: str, loop: int
+) -> tuple[Link, ...]:
+    """The path that brings most copies of a line into the root."""
+    incoming: dict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
+    for caller in copies:
+        for call in model.outline[caller].calls:
+            if model.is_inlined(shapes, caller, call.callee):
+                incoming[call.callee][caller, call.loop] += 1
+    links: list[Link] = []
+    while True:
+        routine = model.outline[symbol]
+        for index in reversed(model.nest(symbol, loop)):
+            if (factor := shapes[symbol].factors[index]) > 1 and (at := routine.loops[index].place):
+                site = model.sites[symbol][index]
+                at = site.source.place_of(site.start) if site else at
+                links.append(Link("loop", names.instance(symbol), factor, at.file, at.line))
+        if symbol == root:
+            return _in_steps(reversed(links))
+        brought = {
+            site: calls * copies[site[0]] * model.repeats(shapes, *site) for site, calls in incoming[symbol].items()
+        }
+        caller, loop = max(brought, key=brought.__getitem__)
+        file, line = (routine.place.file, routine.place.line) if routine.place else (None, None)
+        links.append(Link("call", names.instance(symbol), copies[symbol], file, line))
+        symbol = caller
+
+
+def _in_steps(links: Iterable[Link]) -> tuple[Link, ...]:
+    """Turns each call's total of copies into its own factor, which takes in the paths that join there."""
+    steps, total = [], 1
+    for link in links:
+        steps.append(link if link.kind == "loop" else replace(link, count=max(1, round(link.count / total))))
+        total *= steps[-1].count
+    return tuple(steps)
+
+
+def _smaller(model: Model, size: int, kernel: str, plans: list[cuts.Plan]) -> list[tuple[float, tuple[Edit, ...]]]:
+    """A weaker cut leaves a smaller function of the same kind."""
+    by_size = {}
+    for plan in reversed(plans):
+        shapes = model.shapes(plan.cuts)
+        by_size[max(shapes[symbol].size for symbol in (kernel, *shapes[kernel].called))] = plan
+    chosen = {min(by_size, key=lambda left: abs(math.log(max(left, 1) / aim))) for aim in (5000, 14000)}
+    return [(left / size, _edits(model, by_size[left].cuts)) for left in sorted(chosen) if left < size / 2]
+
+
+def _crowd(model: Model, seconds: dict[str, float], made: Cuts) -> Suspect:
+    families: dict[Place | None, list[str]] = defaultdict(list)
+    for kernel in sorted(seconds, key=lambda kernel: (-seconds[kernel], kernel)):
+        families[model.outline[kernel].place].append(kernel)
+    place, family = max(families.items(), key=lambda item: sum(seconds[kernel] for kernel in item[1]))
+    name = names.template(family[0])
+    summary = f"No one kernel is the problem: there are {len(seconds):,} of them"
+    summary += f", and {len(family):,} are instances of {names.brief(name)}()." if len(family) > 1 else "."
+    finding = Finding(
+        cause=Cause.MANY_KERNELS,
+        summary=summary,
+        kernel=names.readable(family[0]),
+        function=name,
+        multiplier=len(seconds),
+    )
+    functions = {function for kernels in families.values() if (function := model.function(kernels[0]))}
+    return Suspect(
+        located(finding, model.project, place),
+        tuple(emptied(function) for function in functions),
+        "those kernels emptied",
+        model=model,
+        plans=[plan for plan in cuts.search(model, sorted(seconds), made)[:10] if _edits(model, plan.cuts)],
+    )

@@ -1,0 +1,63 @@
+"""Suspects: local aggregates so large that the front end chokes on writing out their initialisers."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from unstick.blame.records import Cause, Finding
+from unstick.blame.suspect import Suspect, kernel_reaching, located
+from unstick.source.aggregates import Aggregates, Initialised
+from unstick.source.edits import Edit
+from unstick.source.syntax import Project
+
+_LARGE = 2000  # scalars
+
+
+def large_initialisers(project: Project, argv: Sequence[str]) -> tuple[Aggregates, list[Initialised]]:
+    definitions = [
+        word[2:] or following for word, following in zip(argv, [*argv[1:], ""], strict=True) if word.startswith("-D")
+    ]
+    defines = {
+        os.fsencode(name): os.fsencode(value) for name, _, value in (text.partition("=") for text in definitions)
+    }
+    aggregates = Aggregates(project, defines)
+    large = [found for found in aggregates.initialised() if found.elements >= _LARGE and _writes_values(found)]
+    return aggregates, sorted(large, key=lambda found: -found.elements)[:4]
+
+
+def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
+    for found in large_initialisers(project, argv)[1]:
+        source, function = found.function.source, found.function
+        what = found.record.name.decode() if found.record else "an array"
+        finding = Finding(
+            cause=Cause.LARGE_INITIALISER,
+            summary=f"Initialising {what} in {function.name}() is written out as about {found.elements:,} stores.",
+            kernel=kernel_reaching(function, project),
+            function=function.name,
+            multiplier=found.elements,
+        )
+        steps = [max(2, found.elements // size) for size in (4000, 8000)] if found.elements > 16_000 else []
+        yield Suspect(
+            located(finding, project, source.place_of(found.statement.start_byte)),
+            _shrunk(found, found.elements // 16),
+            "the array made small",
+            in_front_end=True,
+            smaller=[(1 / step, _shrunk(found, step)) for step in steps],
+            function=function,
+        )
+
+
+def _writes_values(found: Initialised) -> bool:
+    has_defaults = found.record and (b"=" in (text := found.record.source.of(found.record.body)) or b"{}" in text)
+    return bool(has_defaults or found.declarator.child_by_field_name("value") or found.record)
+
+
+def _shrunk(found: Initialised, divisor: int) -> tuple[Edit, ...]:
+    value = found.declarator.child_by_field_name("value")
+    if value and len(items := value.named_children) > _LARGE // 8:
+        source, start = found.function.source, items[len(items) // divisor].end_byte
+        lines = b"\n" * source.text.count(b"\n", start, items[-1].end_byte)
+        return (source.edit(start, items[-1].end_byte, lines),)
+    if not found.bound:
+        return ()
+    source, size = found.bound
+    return (source.replace(size, b"(%s) / %d + 1" % (source.of(size), divisor)),)

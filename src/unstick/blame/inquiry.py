@@ -1,0 +1,212 @@
+"""Gathers the suspects of one unit, and keeps those that trials confirm."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+
+from msgspec.structs import replace
+
+from unstick import names
+from unstick.blame import cut_down, growth, inflation, initialisers, long_code, templates
+from unstick.blame.model import Model
+from unstick.blame.records import Cause, Finding
+from unstick.blame.suspect import Suspect, located
+from unstick.outline import Outline
+from unstick.source.edits import ConflictError, Edit, merge
+from unstick.source.syntax import Project
+from unstick.toolchains.base import Request, Scope, Unit
+from unstick.trials.lab import Lab
+from unstick.trials.records import Allowance, Change, Ending, Outcome, Trial
+from unstick.units import duration, size
+
+_HOST_FRONT_END = "cudafe++"
+_ASSUMED_TRIPS = 32
+
+
+class Inquiry:
+    """It starts while the baseline still runs, and waits for that only when it must judge."""
+
+    def __init__(self, lab: Lab, project: Project, unit: Unit, baseline: Callable[[], Outcome]) -> None:
+        self._lab, self._project, self._unit, self._baseline = lab, project, unit, baseline
+        self._slow_time = lab.options.slow_time
+        self._floor = 0.0  # CPU time that reading the source takes, whatever is cured
+        self.model: Model | None = None
+
+    def confirmed(self) -> list[Suspect]:
+        progress = self._lab.options.progress
+        progress("reading the source")
+        written = [
+            *initialisers.suspects(self._project, self._lab.capture.command.argv),
+            *long_code.suspects(self._project),
+        ]
+        outline, in_front_end = self._outline(written)
+        written += in_front_end
+        tried = None
+        for unknown_trips in (1, _ASSUMED_TRIPS):
+            self.model = Model(outline, self._project, unknown_trips)
+            suspects = _compatible([*written, *inflation.suspects(self.model, self._slow_time)])
+            if (cures := _cures(suspects)) != tried and cures:
+                tried = cures
+                progress(f"testing {len(suspects)} suspect{'s' * (len(suspects) > 1)}")
+                if found := self._confirm(suspects):
+                    return found
+        self.model = Model(outline, self._project)
+        crashed = self._baseline().ending == Ending.CRASHED
+        # Bisection pays for the headers on every trial.
+        if crashed or self._floor < 0.3 * self._slow_time:
+            found = cut_down.suspects(self._lab, self._project, self._trial_of_health, crashed)
+            if found and (well := self._lab.run(self._trial_of_health(Change(_cures(found))))).finished:
+                return [self._with_evidence(suspect, well) for suspect in found]
+        return in_front_end or self._largest_kernel()
+
+    def _outline(self, written: list[Suspect]) -> tuple[Outline, list[Suspect]]:
+        """With as few suspects cured as will let this trial end, since a cure hides what it takes out."""
+
+        def attempt(cured: list[Suspect], cpu: float) -> Outcome:
+            change = Change(_cures(_compatible(cured)))
+            return self._lab.run(Trial(Request(Scope.OUTLINE, self._unit), Allowance(cpu), change))
+
+        brief = max(1.5, 0.25 * self._slow_time)
+        in_front_end = [suspect for suspect in written if suspect.in_front_end]
+        outcome = attempt(in_front_end, brief)
+        if not outcome.finished and len(in_front_end) < len(written):
+            outcome = attempt(written, brief)
+        if outcome.ending == Ending.REJECTED and written:
+            written.clear()
+            outcome = attempt([], brief)
+        found: list[Suspect] = []
+        if outcome.cut_off:
+            found = list(templates.suspects(self._lab, self._project, self._unit, _cures(_compatible(written))))
+            if all(suspect.cure for suspect in found) and (found or self._stuck_in() != _HOST_FRONT_END):
+                outcome = attempt([*written, *found], (0.5 if found else 2) * self._slow_time)
+        self._floor = outcome.device_cpu if outcome.finished else 0
+        return outcome.products.outline, found
+
+    def _confirm(self, suspects: list[Suspect]) -> list[Suspect]:
+        limit = max(0.6 * self._slow_time, 2.5 * self._floor, 2)
+        all_cured = self._lab.run(self._trial(suspects, limit))
+        if not all_cured.finished:
+            return []
+        # With several suspects, each must be shown to cost something by itself.
+        margin = max(0.12 * self._slow_time, 0.3 * all_cured.device_cpu)
+        tests = {
+            id(suspect): self._lab.submit(
+                self._trial([suspect], limit)
+                if suspect.in_front_end
+                else self._trial([other for other in suspects if other is not suspect], all_cured.cpu + 1.5 * margin)
+            )
+            for suspect in suspects
+            if len(suspects) > 1
+        }
+        samples = self._samples(suspects[0], suspects)
+        baseline = self._baseline()
+        if not self._relieves(all_cured):
+            return []
+        found = []
+        for suspect in suspects:
+            outcome = tests[id(suspect)].result() if tests else all_cured
+            if suspect.in_front_end or not tests:
+                guilty = self._relieves(outcome, front_only=suspect.in_front_end and bool(tests))
+            else:
+                guilty = outcome.cut_off or outcome.device_cpu > all_cured.device_cpu + margin
+            if guilty:
+                found.append(self._with_evidence(suspect, all_cured, outcome if tests else None))
+        if not found and tests:
+            # Each cure is enough without the others, so they are one cause seen twice. The later is more exact.
+            return self._confirm(suspects[1:])
+        if found and (found[0] is not suspects[0] or not found[0].finding.growth):
+            samples = samples if found[0] is suspects[0] else self._samples(found[0], suspects)
+            measured = [(fraction, future.result()) for fraction, future in samples]
+            found[0].finding = replace(found[0].finding, growth=growth.estimate(all_cured, measured, baseline))
+        return found
+
+    def _samples(self, suspect: Suspect, suspects: list[Suspect]) -> list[tuple[float, Future[Outcome]]]:
+        # Taking a function's statements out would take its chain of consts with them.
+        others = [
+            it
+            for it in suspects
+            if it is not suspect and not (suspect.in_front_end and it.function == suspect.function)
+        ]
+        limit = self._floor + 0.7 * self._slow_time
+        samples = []
+        for fraction, edits in suspect.smaller:
+            try:
+                samples.append((fraction, self._lab.submit(self._trial(others, limit, edits, suspect.in_front_end))))
+            except ConflictError:
+                continue
+        return samples
+
+    def _trial(self, cured: list[Suspect], cpu: float, edits: tuple[Edit, ...] = (), front: bool = False) -> Trial:
+        host_front_end = front or any(suspect.in_front_end for suspect in cured)
+        request = Request(Scope.DEVICE, self._unit, host_front_end=host_front_end)
+        return Trial(request, Allowance(cpu), Change(merge(_cures(cured), edits)))
+
+    def _trial_of_health(self, change: Change) -> Trial:
+        in_front_end = self._stuck_in() == _HOST_FRONT_END
+        request = Request(Scope.FRONT if in_front_end else Scope.DEVICE, self._unit, host_front_end=in_front_end)
+        crashed = self._baseline().ending == Ending.CRASHED
+        cpu = 2 * self._baseline().cpu + 2 if crashed else max(2.5 * self._floor + 0.8, 0.25 * self._slow_time, 1.5)
+        return Trial(request, Allowance(cpu + in_front_end * 1.5), change)
+
+    def _stuck_in(self) -> str | None:
+        return next((cost.stage for cost in self._baseline().stages if not cost.finished), None)
+
+    def _relieves(self, outcome: Outcome, front_only: bool = False) -> bool:
+        """Whether the stages that both ran now need much less time or memory."""
+        baseline = self._baseline()
+        if baseline.ending == Ending.CRASHED:
+            return outcome.finished
+        ran = {cost.stage for cost in outcome.device_stages if cost.finished}
+        ran -= {outcome.device_stages[-1].stage} if front_only and outcome.finished else set()
+        if (stuck := self._stuck_in()) and stuck not in ran:
+            return False
+        ran &= {cost.stage for cost in baseline.device_stages}
+        before, after = (sum(it.cpu_of(stage) for stage in ran) - 0.8 * self._floor for it in (baseline, outcome))
+        too_large = baseline.device_memory > self._lab.options.slow_memory or baseline.ending == Ending.OUT_OF_MEMORY
+        return after < 0.55 * before or (too_large and outcome.device_memory < baseline.device_memory / 2)
+
+    def _with_evidence(self, suspect: Suspect, all_cured: Outcome, own: Outcome | None = None) -> Suspect:
+        figures = f"{duration(all_cured.device_cpu)} and {size(all_cured.device_memory)}"
+        evidence = f"with {suspect.cured}, the device code compiles in {figures}"
+        if own:
+            taken = f"{'over ' * own.cut_off}{duration(own.device_cpu)}"
+            evidence = (
+                f"with {suspect.cured}, the device code compiles in {taken}"
+                if suspect.in_front_end
+                else f"with only this cause left the device code takes {taken}; with {suspect.cured} too, {figures}"
+            )
+        suspect.finding = replace(suspect.finding, confirmed=True, evidence=evidence)
+        return suspect
+
+    def _largest_kernel(self) -> list[Suspect]:
+        """All that can be said where no edit of the user's code explains the cost."""
+        sizes = self._baseline().products.weights or self.sizes()
+        if not sizes or self._stuck_in() == _HOST_FRONT_END:
+            return []
+        kernel = max(sizes, key=sizes.__getitem__)
+        summary = (
+            f"{names.brief(names.instance(kernel))} is the largest kernel, at about {sizes[kernel]:,} instructions."
+        )
+        finding = Finding(
+            cause=Cause.LARGE_KERNEL, summary=summary, kernel=names.readable(kernel), function=names.instance(kernel)
+        )
+        routine = self.model.outline.get(kernel) if self.model else None
+        return [Suspect(located(finding, self._project, routine.place if routine else None), (), "")]
+
+    def sizes(self) -> dict[str, int]:
+        return {kernel: self.model.uncut[kernel].size for kernel in self.model.kernels} if self.model else {}
+
+
+def _cures(suspects: Iterable[Suspect]) -> tuple[Edit, ...]:
+    return merge(*(suspect.cure for suspect in suspects))
+
+
+def _compatible(suspects: list[Suspect]) -> list[Suspect]:
+    """Those that have a cure, and whose cures can be made together."""
+    kept: list[Suspect] = []
+    for suspect in suspects:
+        try:
+            _cures([*kept, suspect])
+        except ConflictError:
+            continue
+        kept += [suspect] * bool(suspect.cure)
+    return kept
