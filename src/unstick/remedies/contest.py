@@ -1,0 +1,101 @@
+"""Compiles candidates, stops each once it has lost, and ranks those that finish."""
+
+import math
+from dataclasses import dataclass, field
+
+from unstick.blame.cuts import SPEED_WEIGHT
+from unstick.blame.diagnose import Case
+from unstick.remedies import speed
+from unstick.remedies.candidate import Candidate
+from unstick.remedies.records import Attempt
+from unstick.toolchains.base import Request, Scope
+from unstick.trials.lab import Lab
+from unstick.trials.records import Allowance, Ending, Outcome, Trial
+from unstick.units import duration
+
+TOO_SLOW = 2.0  # a kernel this many times slower is never recommended
+_FLOOR_SECONDS = 1.0  # the host's share of any compile
+_EDIT_PENALTY, _FLAG_PENALTY = 0.03, 0.3  # a flag changes every kernel of the file
+
+
+@dataclass
+class Entry:
+    candidate: Candidate
+    outcome: Outcome
+    slowdown: float  # estimated
+    confirmed: bool = False  # `outcome` is of the user's real command
+    kernel_time: float | None = None
+    measured_slowdown: float | None = None
+    same_results: bool | None = None
+
+    @property
+    def eligible(self) -> bool:
+        return not self.candidate.risk and (self.measured_slowdown or self.slowdown) < TOO_SLOW
+
+    @property
+    def seconds(self) -> float:
+        return self.outcome.wall if self.candidate.parallel else self.outcome.device_cpu
+
+    @property
+    def score(self) -> float:
+        """Lower is better."""
+        change = self.candidate.change
+        reach = _EDIT_PENALTY * min(len(change.edits), 4) + _FLAG_PENALTY * bool(change.flags)
+        return (
+            math.log(_FLOOR_SECONDS + self.seconds)
+            + SPEED_WEIGHT * math.log(self.measured_slowdown or self.slowdown)
+            + reach
+        )
+
+
+@dataclass
+class Contest:
+    lab: Lab
+    case: Case
+    entries: list[Entry] = field(default_factory=list)
+    failures: dict[str, Attempt] = field(default_factory=dict)
+
+    def ranked(self) -> list[Entry]:
+        rivals = [entry.outcome for entry in self.entries] + [self.case.baseline]
+        for entry in self.entries:
+            entry.slowdown = speed.slowdown(entry.candidate, entry.outcome, rivals)
+        return sorted(self.entries, key=lambda entry: (not entry.eligible, entry.score))
+
+    def hold(self, candidates: list[Candidate], cpu: float) -> list[Candidate]:
+        """Returns those that ran out of time and could still win with more."""
+
+        def enter(candidate: Candidate) -> Outcome:
+            self.lab.options.progress(f"trying {candidate.title}")
+            allowance = Allowance(min(cpu, self._to_win(candidate)))
+            outcome = self.lab.run(Trial(Request(Scope.DEVICE, self.case.unit), allowance, candidate.change))
+            self._record(candidate, outcome)
+            return outcome
+
+        outcomes = zip(candidates, self.lab.map(enter, candidates), strict=True)
+        return [it for it, outcome in outcomes if outcome.ending == Ending.OUT_OF_TIME and self._to_win(it) > 1.5 * cpu]
+
+    def _to_win(self, candidate: Candidate) -> float:
+        """The CPU time past which it can neither beat the leader nor be worth listing beside it."""
+        leaders = [entry for entry in self.entries if entry.eligible]
+        if not leaders:
+            return math.inf
+        leader = min(leaders, key=lambda entry: entry.score)
+        advantage = min(leader.slowdown / candidate.slowdown, 2) ** SPEED_WEIGHT if not candidate.risk else 0
+        return (leader.outcome.cpu + _FLOOR_SECONDS) * max(1.5, advantage)
+
+    def _record(self, candidate: Candidate, outcome: Outcome) -> None:
+        self.failures.pop(candidate.title, None)
+        if outcome.finished:
+            self.entries.append(Entry(candidate, outcome, candidate.slowdown))
+        else:
+            self.failures[candidate.title] = Attempt(candidate.title, failure(outcome))
+
+
+def failure(outcome: Outcome) -> str:
+    errors = [line.strip() for line in outcome.message.splitlines() if "error" in line.lower()]
+    return {
+        Ending.OUT_OF_TIME: f"no end after {duration(outcome.cpu)}",
+        Ending.OUT_OF_MEMORY: "out of memory",
+        Ending.CRASHED: "the compiler crashed",
+        Ending.CANCELLED: "the budget ran out",
+    }.get(outcome.ending) or f"does not compile: {(errors or [outcome.message.strip()])[0][:200]}"

@@ -1,0 +1,134 @@
+"""Confirms the leading candidates with the user's real command, and runs them where the user asked for that."""
+
+from collections.abc import Iterable
+
+from unstick.errors import UsageError
+from unstick.remedies.candidate import Candidate
+from unstick.remedies.contest import Entry, failure
+from unstick.remedies.records import Attempt, Reference
+from unstick.remedies.running import Runner, difference, execute
+from unstick.toolchains.base import Request, Scope
+from unstick.trials.lab import Lab
+from unstick.trials.records import Allowance, Change, Ending, Outcome, Trial
+
+_FINALISTS = 4
+_GAIN = 2.0  # in time or in memory
+_PARALLEL_GAIN = 1.5
+
+
+class Finals:
+    def __init__(self, lab: Lab, before: Outcome, runner: Runner | None) -> None:
+        self._lab, self._runner = lab, runner
+        self.before = before  # the most that is known of the original
+        self.reference: Reference | None = None
+        self.failures: list[Attempt] = []
+        self._whole_original: Outcome | None = None
+
+    def choose(self, entries: list[Entry]) -> Entry | None:
+        """`entries` are ranked. Those that fail are taken out of the list."""
+        if self._runner:
+            return self._choose_by_running(entries, self._runner)
+        for entry in [entry for entry in entries if entry.eligible][:_FINALISTS]:
+            if self._confirm(entry, entries) and self._helps(entry, entries):
+                return entry
+        return None
+
+    def in_parallel(self, candidates: Iterable[Candidate]) -> list[Entry]:
+        """Flags that spread the work over cores can be judged only against an original that ends."""
+        entries = []
+        for candidate in candidates:
+            original = self._original(6 * self._lab.options.slow_time)
+            if not original.finished:
+                break
+            allowance = Allowance(2 * original.cpu + 5, wall=original.wall / _PARALLEL_GAIN)
+            outcome = self._lab.run(Trial(self._request(), allowance, candidate.change, fresh=True))
+            if outcome.finished:
+                entries.append(Entry(candidate, outcome, candidate.slowdown, confirmed=True))
+            else:
+                self.failures.append(Attempt(candidate.title, failure(outcome)))
+        return entries
+
+    def _request(self) -> Request:
+        return Request(Scope.WHOLE, keep=bool(self._runner))
+
+    def _confirm(self, entry: Entry, entries: list[Entry]) -> bool:
+        if not entry.confirmed:
+            self._lab.options.progress(f"confirming {entry.candidate.title}")
+            # The host compiler's share is not known, and is no reason to give up on a fix.
+            cpu = 3 * entry.outcome.cpu * len(self._lab.capture.survey.units) + 12 * self._lab.options.slow_time
+            outcome = self._lab.run(Trial(self._request(), Allowance(cpu), entry.candidate.change, fresh=True))
+            if not outcome.finished:
+                return self._reject(entry, entries, failure(outcome))
+            entry.outcome, entry.confirmed = outcome, True
+        return True
+
+    def _helps(self, entry: Entry, entries: list[Entry]) -> bool:
+        """The original is run on only until it is known to cost twice as much."""
+        after = entry.outcome
+        if entry.candidate.parallel or self.before.ending == Ending.CRASHED:
+            return True
+        if not _gains(self.before, after) and not self.before.finished:
+            self._original(1.1 * _GAIN * after.device_cpu + after.cpu - after.device_cpu)
+        return _gains(self.before, after) or self._reject(entry, entries, "halves neither the time nor the memory")
+
+    def _original(self, cpu: float) -> Outcome:
+        known = self._whole_original
+        if not known or (known.ending == Ending.OUT_OF_TIME and known.cpu < cpu):
+            self._lab.options.progress("running the original for longer")
+            known = self._whole_original = self._lab.run(Trial(self._request(), Allowance(cpu)))
+            if known.finished or (known.cut_off and known.device_cpu > self.before.device_cpu):
+                self.before = known
+        return known
+
+    def _reject(self, entry: Entry, entries: list[Entry], why: str) -> bool:
+        entries.remove(entry)
+        self.failures.append(Attempt(entry.candidate.title, why))
+        return False
+
+    def _choose_by_running(self, entries: list[Entry], runner: Runner) -> Entry | None:
+        lab, directory = self._lab, self._lab.capture.command.directory
+        safe = [entry for entry in entries if not entry.candidate.risk]
+        finalists = safe[:_FINALISTS] + [entry for entry in safe[_FINALISTS:] if not entry.candidate.change.edits][:1]
+        patience = min(12 * lab.options.slow_time, lab.time_left / 2)
+        lab.map(lambda entry: self._confirm(entry, entries) if entry else self._original(patience), [None, *finalists])
+        finalists = [entry for entry in finalists if entry.confirmed]
+        if not finalists:
+            return None
+        original = self._original(patience)
+        stand_in = None if original.finished else min(finalists, key=lambda entry: _extent(entry.candidate.change))
+        lab.options.progress("running the builds")
+        expected = execute(
+            runner, (stand_in.outcome if stand_in else original).products, directory, max(lab.time_left, 10)
+        )
+        if expected.failure:
+            raise UsageError(f"--run failed on the reference build: {expected.failure}")
+        title = stand_in.candidate.title if stand_in else "the original"
+        self.reference = Reference(title, not stand_in, expected.time, runner.tolerance)
+        for entry in finalists:
+            ran = (
+                expected
+                if entry is stand_in
+                else execute(runner, entry.outcome.products, directory, max(lab.time_left, 10))
+            )
+            if problem := ran.failure or difference(expected.results, ran.results, runner.tolerance):
+                self._reject(entry, entries, f"its results differ: {problem}")
+            else:
+                entry.kernel_time, entry.same_results = ran.time, True
+        timed = [entry for entry in entries if entry.kernel_time is not None]
+        # A stand-in built with less optimisation says nothing about the original's speed.
+        yardstick = min(entry.kernel_time or 0 for entry in timed) if stand_in and timed else expected.time
+        for entry in timed:
+            entry.measured_slowdown = (entry.kernel_time or 1e-9) / (yardstick or 1e-9)
+        entries.sort(key=lambda entry: (entry.kernel_time is None, not entry.eligible, entry.score))
+        return next((it for it in list(entries) if it in timed and it.eligible and self._helps(it, entries)), None)
+
+
+def _gains(before: Outcome, after: Outcome) -> bool:
+    if before.device_cpu >= _GAIN * after.device_cpu:
+        return True
+    no_slower = before.ending == Ending.OUT_OF_MEMORY or after.device_cpu <= 1.2 * before.device_cpu
+    return no_slower and before.device_memory >= _GAIN * after.device_memory
+
+
+def _extent(change: Change) -> int:
+    return sum(edit.end - edit.start + len(edit.text) for edit in change.edits)

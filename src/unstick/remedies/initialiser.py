@@ -1,0 +1,122 @@
+"""Turns a large initialiser, which the front end writes out store by store, into a loop or a table.
+
+- A struct gets a constructor. Members without a default are zeroed in it, as `{}` did. It stops being an aggregate,
+  so no code in the project may initialise it from a list.
+- A local array moves into such a struct, and its name becomes a reference to it.
+- A const list of literals becomes static.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from unstick.blame.initialisers import large_initialisers
+from unstick.blame.records import Cause
+from unstick.blame.suspect import Suspect
+from unstick.remedies.candidate import Candidate
+from unstick.remedies.patch import tree_root
+from unstick.source.aggregates import Aggregates, Initialised, Record
+from unstick.source.edits import Edit
+from unstick.source.lexing import NAME
+from unstick.source.syntax import Project, descendants
+from unstick.trials.capture import Capture
+from unstick.trials.records import Change
+
+_SOURCES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".cxx", ".inl", ".hip")
+_MOST_FILES = 20_000
+
+
+def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
+    if suspect.finding.cause != Cause.LARGE_INITIALISER:
+        return
+    aggregates, large = large_initialisers(project, capture.command.argv)
+    for found in large:
+        source = found.function.source
+        if (source.path, source.line_of(found.statement.start_byte)) != (suspect.finding.file, suspect.finding.line):
+            continue
+        is_array = b"[" in source.of(found.declarator).partition(b"=")[0].partition(b"{")[0]
+        if is_array:
+            yield from _static_table(found)
+            yield from _array_in_holder(found)
+        elif found.record:
+            yield from _constructor(found.record, aggregates, capture)
+
+
+def _constructor(record: Record, aggregates: Aggregates, capture: Capture) -> Iterator[Candidate]:
+    source = record.source
+    if re.search(rb"\b%s\s*\(" % record.name, source.of(record.body)) or not record.fields:
+        return
+    zeroed = [
+        source.of(member if member.type == "field_identifier" else next(descendants(member, "field_identifier")))
+        + b"()"
+        for field in record.fields
+        if not field.child_by_field_name("default_value")
+        for member in field.children_by_field_name("declarator")
+    ]
+    in_header = source.path not in {unit.source for unit in capture.survey.units}
+    constructor = b"%s()%s {}" % (record.name, b" : " * bool(zeroed) + b", ".join(zeroed))
+    indent = source.indent_at(record.fields[-1].start_byte)
+    lines = indent + b"__host__ __device__ " + constructor
+    if in_header and b"__device__" not in source.text:
+        lines = b"#ifdef __CUDACC__\n%s__host__ __device__\n#endif\n%s%s" % (indent, indent, constructor)
+    if re.search(rb"\b(?:private|protected)\s*:", source.of(record.body)):
+        lines = b"public:\n" + lines
+    risk = None
+    if any(child.type == "base_class_clause" for child in record.node.children):
+        risk = "its base class would no longer be zeroed"
+    elif user := _needs_an_aggregate(record, capture, in_header):
+        risk = f"{record.name.decode()} stops being an aggregate, which {user} may rely on"
+    edit = source.insert_lines(record.body.end_byte - 1, lines)
+    yield Candidate(f"a constructor for {record.name.decode()}", "initialiser", Change((edit,)), risk=risk)
+
+
+def _needs_an_aggregate(record: Record, capture: Capture, in_header: bool) -> str | None:
+    """A file that may give the type a list of values, or need it to be constant or trivial."""
+    name = re.escape(record.name)
+    doubtful = re.compile(
+        rb"(?<!struct )(?<!class )\b%s\b(?:<[^;{}]*>)?[\s\w\[\]]*=?\s*\{\s*[^\s}]" % name
+        + rb"|(?:constexpr|__constant__|__shared__|__managed__|static|is_\w+<)[\w\s]*\b%s\b[\w\s\[\]]*[;=>{]" % name
+    )
+    files = {record.source.path: record.source.text}
+    if in_header:
+        walked = (Path(folder, file) for folder, _, names in os.walk(tree_root(capture, files)) for file in names)
+        for count, path in enumerate(walked):
+            if count > _MOST_FILES:
+                return "a file that was not searched"
+            if path.suffix in _SOURCES and path.is_file() and record.name in (text := path.read_bytes()):
+                files[str(path)] = text
+    return next((os.path.basename(path) for path, text in files.items() if doubtful.search(text)), None)
+
+
+def _static_table(found: Initialised) -> Iterator[Candidate]:
+    source = found.function.source
+    value = source.of(found.declarator.child_by_field_name("value"))
+    if (
+        source.of(found.statement).startswith(b"const")
+        and b"," in value
+        and not re.search(rb"(?<![\w.])[A-Za-z_]", value)
+    ):
+        start = found.statement.start_byte
+        yield Candidate("the table made static", "initialiser", Change((source.edit(start, start, b"static "),)))
+
+
+def _array_in_holder(found: Initialised) -> Iterator[Candidate]:
+    source, statement = found.function.source, found.statement
+    name = NAME.findall(source.of(found.declarator))[0]
+    measured = re.search(
+        rb"decltype\s*\(\s*%s\b|\[\s*=|\[[^\]]*\b%s\s*[,\]]" % (name, name), source.of(found.function.body)
+    )
+    value = b"".join(source.of(found.declarator.child_by_field_name("value")).split())
+    if len(statement.children_by_field_name("declarator")) > 1 or value not in (b"", b"{}") or measured:
+        return
+    indent, holder = source.indent_at(statement.start_byte), name + b"_holder"
+    kind = holder.title().replace(b"_", b"")
+    closing = b" %s() {} } %s;\n%sauto& %s = %s.%s;" % (kind, holder, indent, name, holder, name)
+    edits: tuple[Edit, ...] = (
+        source.edit(statement.start_byte, statement.start_byte, b"struct %s { " % kind),
+        source.edit(
+            statement.end_byte, statement.end_byte, (b" __host__" * found.function.on_host + b" __device__") + closing
+        ),
+    )
+    yield Candidate(f"{name.decode()} initialised by a constructor", "initialiser", Change(edits))

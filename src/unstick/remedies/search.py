@@ -1,0 +1,106 @@
+"""`fix`: from a diagnosis to a confirmed change and its alternatives."""
+
+import contextlib
+import time
+
+from unstick.blame.diagnose import Diagnosis
+from unstick.remedies import patch, proposals
+from unstick.remedies.candidate import combined
+from unstick.remedies.contest import Contest, Entry
+from unstick.remedies.finals import Finals
+from unstick.remedies.records import Figures, Fix, FixReport
+from unstick.remedies.running import Runner
+from unstick.source.edits import ConflictError, Edit, unified_diff
+from unstick.trials.lab import Lab
+from unstick.trials.records import Outcome
+
+_LISTED = 8
+_ROUNDS = (1.2, 4)  # each candidate's CPU time, in units of the time that counts as slow
+
+
+def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ...]]:
+    capture = lab.capture
+    flags = proposals.flag_changes(diagnosis.cases, capture) if diagnosis.cases else []
+    contests = [Contest(lab, case) for case in diagnosis.cases]
+    for contest in contests:
+        waiting = proposals.source_changes(contest.case, diagnosis.project, capture)
+        waiting += [candidate for candidate in flags if not candidate.parallel]
+        floor = sum(cost.cpu for cost in contest.case.baseline.stages if cost.finished and cost.stage == "cudafe++")
+        for share in _ROUNDS:
+            waiting = contest.hold(waiting, share * lab.options.slow_time + 2 * floor)
+            # The longer round is for what would be recommended, and must leave time to confirm it.
+            waiting = [it for it in waiting if it.change.edits and not it.risk and it.slowdown < 1.5][: lab.slots]
+            waiting *= lab.time_left > 3 * _ROUNDS[-1] * lab.options.slow_time
+    entries = _across_units(contests)
+    finals = Finals(lab, diagnosis.baseline, runner)
+    best = finals.choose(entries)
+    growth = next((finding.growth for finding in diagnosis.report.findings if finding.growth), None)
+    could_end = not growth or growth.seconds < 4 * lab.options.slow_time
+    if (
+        not best
+        and could_end
+        and not any(suspect.in_front_end for case in diagnosis.cases for suspect in case.suspects)
+    ):
+        threaded = finals.in_parallel(candidate for candidate in flags if candidate.parallel)
+        best = finals.choose(threaded) if threaded else None
+        entries += threaded
+    edits = best.candidate.change.edits if best else ()
+    root = patch.tree_root(capture, {edit.path for entry in entries for edit in entry.candidate.change.edits})
+    notes = ["The budget ran out; a larger --budget may find more."] * (lab.time_left <= 0)
+    report = FixReport(
+        verdict=diagnosis.report.verdict,
+        best=as_fix(lab, best, root) if best else None,
+        patch_root=root,
+        alternatives=tuple(as_fix(lab, entry, root) for entry in [it for it in entries if it is not best][:_LISTED]),
+        tried=(*(attempt for contest in contests for attempt in contest.failures.values()), *finals.failures),
+        before=figures(finals.before),
+        reference=finals.reference,
+        why=diagnosis.report,
+        notes=tuple(notes),
+        search_seconds=time.monotonic() - lab.started,
+        patch=unified_diff(capture.files, edits, root),
+    )
+    return report, edits
+
+
+def figures(outcome: Outcome, is_whole: bool = False) -> Figures:
+    kernels = tuple(outcome.products.kernels) if outcome.finished else ()
+    return Figures(
+        outcome.finished, outcome.device_cpu, outcome.device_memory, kernels, outcome.wall if is_whole else None
+    )
+
+
+def as_fix(lab: Lab, entry: Entry, root: str) -> Fix:
+    candidate, change = entry.candidate, entry.candidate.change
+    return Fix(
+        title=candidate.title,
+        remedy=candidate.remedy,
+        patch=unified_diff(lab.capture.files, change.edits, root).decode(errors="replace"),
+        flags=change.flags,
+        remove_flags=change.remove_flags,
+        toolkit=change.compiler,
+        after=figures(entry.outcome, entry.confirmed),
+        confirmed=entry.confirmed,
+        estimated_slowdown=round(entry.slowdown, 2),
+        kernel_time=entry.kernel_time,
+        measured_slowdown=entry.measured_slowdown,
+        same_results=entry.same_results,
+        risk=candidate.risk,
+        notes=candidate.notes,
+    )
+
+
+def _across_units(contests: list[Contest]) -> list[Entry]:
+    """Where several sources are slow, a fix takes the same rank of each one's ranking."""
+    rankings = [ranking for contest in contests if (ranking := contest.ranked())]
+    if len(rankings) < 2:
+        return rankings[0] if rankings else []
+    entries = []
+    for rank in range(max(map(len, rankings))):
+        parts = [ranking[min(rank, len(ranking) - 1)] for ranking in rankings]
+        with contextlib.suppress(ConflictError):
+            slowest = max(parts, key=lambda part: part.seconds)
+            entries.append(
+                Entry(combined(part.candidate for part in parts), slowest.outcome, max(p.slowdown for p in parts))
+            )
+    return entries
