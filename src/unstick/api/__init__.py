@@ -1,0 +1,1 @@
+"""The verbs, one module each. `import unstick` offers them all."""

@@ -1,0 +1,40 @@
+"""Parses, calls the API and renders. Each verb is a module with `add_arguments` and `run`."""
+
+import os
+import sys
+
+from unstick.errors import CompileError, UnstickError
+
+VERBS = {
+    "why": "name the stage, kernel, function and line that make a compile slow",
+    "fix": "find a measured patch or flags, with the alternatives",
+    "reduce": "make a small anonymous reproducer and a bug report",
+    "compare": "build the same code across toolkits, flags or revisions",
+    "check": "hold a compile to a stored baseline, for CI",
+    "build": "guard and profile a whole parallel build",
+    "toolkit": "list, install and remove compiler releases",
+}
+_FOR_THE_PARSER = (*VERBS, "-h", "--help", "--version", "--completion")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if sys.platform != "linux":
+        advice = "On Windows, install WSL 2 and run unstick and the compiler inside it."
+        print("unstick runs on Linux.", advice if sys.platform in ("win32", "cygwin") else "", file=sys.stderr)
+        return 2
+    try:
+        if arguments and arguments[0] not in _FOR_THE_PARSER:
+            from unstick.cli import launcher
+
+            return launcher.run(arguments)
+        from unstick.cli import verbs
+
+        return verbs.run(arguments)
+    except CompileError as error:
+        sys.stderr.buffer.write(os.fsencode(f"{str(error).rstrip()}\nunstick: this code does not compile\n"))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
+    except (UnstickError, OSError) as error:
+        print(f"unstick: {error}", file=sys.stderr)
+    return 2

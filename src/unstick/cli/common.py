@@ -1,0 +1,107 @@
+"""The options and outputs that the searches share."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import TypeVar, cast
+
+import msgspec
+
+from unstick import storage
+from unstick.api.common import SearchOptions
+from unstick.cli.launcher import VARIABLES
+from unstick.errors import UsageError
+from unstick.reports import terminal
+from unstick.toolchains.base import Command
+from unstick.trials import saved
+from unstick.units import parse_bytes, parse_seconds
+
+T = TypeVar("T")
+
+
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """For argparse's `type`."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except UsageError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return convert
+
+
+@checked
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise UsageError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+@checked
+def output_file(path: str) -> str:
+    """Refused now, and not after minutes of searching."""
+    folder = os.path.dirname(path) or "."
+    if path != "-" and (os.path.isdir(path) or not os.access(path if os.path.exists(path) else folder, os.W_OK)):
+        raise UsageError(f"cannot write a file at {path}")
+    return path
+
+
+seconds, byte_count = checked(parse_seconds), checked(parse_bytes)
+
+
+def add_limit_arguments(parser: argparse.ArgumentParser, subject: str) -> None:
+    for option, kind, metavar in (("--max-time", seconds, "TIME"), ("--max-memory", byte_count, "SIZE")):
+        default = os.environ.get(VARIABLES[option]) or None
+        parser.add_argument(option, type=kind, default=default, metavar=metavar, help=f"the limit for {subject}")
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", type=output_file, metavar="FILE", help="write the report as JSON (- for stdout)")
+
+
+def add_search_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMPILE", help="your compile command")
+    parser.add_argument("--saved", metavar="NAME", help="a compile that the guard stopped, or `last`, as COMPILE")
+    parser.add_argument("--budget", type=seconds, metavar="TIME", help="the most that the search may take (5m)")
+    parser.add_argument("--jobs", type=count, metavar="N", help="trials at once (what cores and memory allow)")
+    add_limit_arguments(parser, "each trial")
+    parser.add_argument("--slow-time", type=seconds, metavar="TIME", help="CPU time that counts as slow (10s)")
+    parser.add_argument("--slow-memory", type=byte_count, metavar="SIZE", help="memory that counts as slow (1G)")
+    add_report_arguments(parser)
+
+
+def command_of(options: argparse.Namespace) -> Command:
+    if options.saved and options.command:
+        raise UsageError("give either --saved or a compile command, not both")
+    return saved.load(options.saved) if options.saved else Command.here(options.command)
+
+
+def repeated(options: argparse.Namespace) -> list[str]:
+    """The words that name the same compile to another verb."""
+    return ["--saved", options.saved] if options.saved else ["--", *options.command]
+
+
+@contextlib.contextmanager
+def searching(options: argparse.Namespace) -> Iterator[SearchOptions]:
+    """The keywords for the API, with progress shown while the block runs."""
+    given = {name: value for name in SearchOptions.__annotations__ if (value := getattr(options, name, None))}
+    with terminal.progress() as show:
+        yield cast(SearchOptions, {**given, "progress": show})
+
+
+def publish(options: argparse.Namespace, report: msgspec.Struct, render: Callable[[terminal.Page], None]) -> None:
+    """Where a file goes to stdout, the text goes to stderr."""
+    takes_stdout = "-" in (options.json, getattr(options, "output", None))
+    render(terminal.Page(sys.stderr if takes_stdout else sys.stdout))
+    if options.json:
+        write(options.json, msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+
+
+def write(path: str, content: bytes) -> None:
+    if path == "-":
+        sys.stdout.buffer.write(content)
+    else:
+        storage.write_output(path, content)

@@ -1,0 +1,1 @@
+"""Holds one compile to its limits, and says where it was stuck."""

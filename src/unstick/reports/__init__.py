@@ -1,0 +1,1 @@
+"""Shows reports. Nothing here measures."""
