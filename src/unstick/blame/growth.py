@@ -6,6 +6,7 @@ from unstick.blame.records import Growth
 from unstick.trials.records import Outcome
 
 _NOISE = 0.05  # seconds
+_TRUSTED = 0.5  # a slope from times this short counts for half
 _USUAL_POWER = 1.3
 
 
@@ -39,6 +40,7 @@ def _at_full_size(points: list[tuple[float, float]]) -> tuple[float, float]:
         return 0, 1
     power = _USUAL_POWER
     if len(points) > 1 and points[-1][0] > points[-2][0]:
-        power = math.log(points[-1][1] / points[-2][1]) / math.log(points[-1][0] / points[-2][0])
-        power = min(max(power, 1), 2.7)
+        measured = math.log(points[-1][1] / points[-2][1]) / math.log(points[-1][0] / points[-2][0])
+        trust = points[-2][1] / (points[-2][1] + _TRUSTED)
+        power += trust * (min(max(measured, 1), 3) - power)
     return points[-1][1] / points[-1][0] ** power, power

@@ -14,11 +14,11 @@ from unstick.outline import Outline
 from unstick.source.edits import ConflictError, Edit, merge
 from unstick.source.syntax import Project
 from unstick.toolchains.base import Request, Scope, Unit
+from unstick.toolchains.launch import HOST_FRONT_END
 from unstick.trials.lab import Lab
 from unstick.trials.records import Allowance, Change, Ending, Outcome, Trial
 from unstick.units import duration, size
 
-_HOST_FRONT_END = "cudafe++"
 _ASSUMED_TRIPS = 32
 
 
@@ -76,7 +76,7 @@ class Inquiry:
         found: list[Suspect] = []
         if outcome.cut_off:
             found = list(templates.suspects(self._lab, self._project, self._unit, _cures(_compatible(written))))
-            if all(suspect.cure for suspect in found) and (found or self._stuck_in() != _HOST_FRONT_END):
+            if all(suspect.cure for suspect in found) and (found or self._stuck_in() != HOST_FRONT_END):
                 outcome = attempt([*written, *found], (0.5 if found else 2) * self._slow_time)
         self._floor = outcome.device_cpu if outcome.finished else 0
         return outcome.products.outline, found
@@ -141,7 +141,7 @@ class Inquiry:
         return Trial(request, Allowance(cpu), Change(merge(_cures(cured), edits)))
 
     def _trial_of_health(self, change: Change) -> Trial:
-        in_front_end = self._stuck_in() == _HOST_FRONT_END
+        in_front_end = self._stuck_in() == HOST_FRONT_END
         request = Request(Scope.FRONT if in_front_end else Scope.DEVICE, self._unit, host_front_end=in_front_end)
         crashed = self._baseline().ending == Ending.CRASHED
         cpu = 2 * self._baseline().cpu + 2 if crashed else max(2.5 * self._floor + 0.8, 0.25 * self._slow_time, 1.5)
@@ -180,7 +180,7 @@ class Inquiry:
     def _largest_kernel(self) -> list[Suspect]:
         """All that can be said where no edit of the user's code explains the cost."""
         sizes = self._baseline().products.weights or self.sizes()
-        if not sizes or self._stuck_in() == _HOST_FRONT_END:
+        if not sizes or self._stuck_in() == HOST_FRONT_END:
             return []
         kernel = max(sizes, key=sizes.__getitem__)
         summary = (

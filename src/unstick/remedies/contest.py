@@ -3,18 +3,21 @@
 import math
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from unstick.blame.cuts import SPEED_WEIGHT
 from unstick.blame.diagnose import Case
 from unstick.remedies import speed
 from unstick.remedies.candidate import Candidate
 from unstick.remedies.records import Attempt
 from unstick.toolchains.base import Request, Scope
+from unstick.toolchains.launch import HOST_FRONT_END
 from unstick.trials.lab import Lab
-from unstick.trials.records import Allowance, Ending, Outcome, Trial
+from unstick.trials.records import Allowance, Ending, Outcome, StageCost, Trial
 from unstick.units import duration
 
 TOO_SLOW = 2.0  # a kernel this many times slower is never recommended
-_FLOOR_SECONDS = 1.0  # the host's share of any compile
+_FLOOR_SECONDS = 0.6  # the host's share of any compile
 _EDIT_PENALTY, _FLAG_PENALTY = 0.03, 0.3  # a flag changes every kernel of the file
 
 
@@ -67,12 +70,20 @@ class Contest:
         def enter(candidate: Candidate) -> Outcome:
             self.lab.options.progress(f"trying {candidate.title}")
             allowance = Allowance(min(cpu, self._to_win(candidate)))
-            outcome = self.lab.run(Trial(Request(Scope.DEVICE, self.case.unit), allowance, candidate.change))
+            request = Request(Scope.DEVICE, self.case.unit, host_front_end=not self.host_front_end)
+            outcome = self.lab.run(Trial(request, allowance, candidate.change))
             self._record(candidate, outcome)
             return outcome
 
         outcomes = zip(candidates, self.lab.map(enter, candidates), strict=True)
         return [it for it, outcome in outcomes if outcome.ending == Ending.OUT_OF_TIME and self._to_win(it) > 1.5 * cpu]
+
+    @property
+    def host_front_end(self) -> tuple[StageCost, ...]:
+        """Its cost in the baseline, where that is small and no remedy will change it. Trials then skip it."""
+        if any(suspect.in_front_end for suspect in self.case.suspects):
+            return ()
+        return tuple(cost for cost in self.case.baseline.stages if cost.stage == HOST_FRONT_END and cost.finished)
 
     def _to_win(self, candidate: Candidate) -> float:
         """The CPU time past which it can neither beat the leader nor be worth listing beside it."""
@@ -81,11 +92,14 @@ class Contest:
             return math.inf
         leader = min(leaders, key=lambda entry: entry.score)
         advantage = min(leader.slowdown / candidate.slowdown, 2) ** SPEED_WEIGHT if not candidate.risk else 0
-        return (leader.outcome.cpu + _FLOOR_SECONDS) * max(1.5, advantage)
+        # One that cannot win is given less time, the slower the leader is.
+        listing = min(1.5 * leader.outcome.cpu + 1, max(0.3 * self.lab.options.slow_time, 0.5 * leader.outcome.cpu))
+        return max(listing, (leader.outcome.cpu + _FLOOR_SECONDS) * min(advantage, 8))
 
     def _record(self, candidate: Candidate, outcome: Outcome) -> None:
         self.failures.pop(candidate.title, None)
         if outcome.finished:
+            outcome = replace(outcome, stages=(*self.host_front_end, *outcome.stages))
             self.entries.append(Entry(candidate, outcome, candidate.slowdown))
         else:
             self.failures[candidate.title] = Attempt(candidate.title, failure(outcome))

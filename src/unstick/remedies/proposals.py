@@ -59,6 +59,8 @@ def flag_changes(cases: list[Case], capture: Capture) -> list[Candidate]:
     is_fault = bool(causes & {Cause.CRASH, Cause.CONSTRUCT}) or any(
         case.baseline.ending == Ending.CRASHED for case in cases
     )
+    if cases and all(case.suspects and case.suspects[0].in_front_end for case in cases):
+        return []  # no flag reaches the front end
     return [
         Candidate(
             shlex.join(flags.add) + f" in place of {shlex.join(flags.remove)}" * bool(flags.remove),

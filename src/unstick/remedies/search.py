@@ -25,7 +25,7 @@ def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[Fix
     for contest in contests:
         waiting = proposals.source_changes(contest.case, diagnosis.project, capture)
         waiting += [candidate for candidate in flags if not candidate.parallel]
-        floor = sum(cost.cpu for cost in contest.case.baseline.stages if cost.finished and cost.stage == "cudafe++")
+        floor = sum(cost.cpu for cost in contest.host_front_end)
         for share in _ROUNDS:
             waiting = contest.hold(waiting, share * lab.options.slow_time + 2 * floor)
             # The longer round is for what would be recommended, and must leave time to confirm it.

@@ -11,7 +11,7 @@ from unstick.trials.records import Outcome
 
 REGISTER_BYTES = 800  # what a thread can keep in registers
 MEMORY_ACCESS = 6  # a load or store of local memory, in arithmetic instructions
-_ARRAY_LEFT_REGISTERS = 1.4
+_ARRAYS_LEFT_REGISTERS = 0.4
 _SPILL_BYTES_TO_DOUBLE = 40_000
 
 # Instructions that run, in single precision.
@@ -60,7 +60,7 @@ def slowdown(candidate: Candidate, outcome: Outcome, rivals: list[Outcome]) -> f
         spills = [it.spill_stores + it.spill_loads + it.callee_spills for it in (kernel, *others)]
         factor = 1 + min(0.5, (spills[0] - min(spills)) / _SPILL_BYTES_TO_DOUBLE)
         arrays = [max(0, it.stack - it.spill_stores) for it in (kernel, *others)]
-        if candidate.rolls_loops and arrays[0] > min(arrays) + 32 and arrays[0] - min(arrays) <= REGISTER_BYTES:
-            factor *= _ARRAY_LEFT_REGISTERS
+        if candidate.rolls_loops and 32 < (moved := arrays[0] - min(arrays)) <= REGISTER_BYTES:
+            factor *= 1 + _ARRAYS_LEFT_REGISTERS * moved / arrays[0]
         estimate = max(estimate, candidate.slowdown * factor)
     return estimate

@@ -10,7 +10,7 @@ from unstick.process.procfs import read_text
 DRIVERS = {"nvcc": "nvcc", "ptxas": "ptxas"}
 CACHES = ("ccache", "sccache")
 DEVICE_STAGES = ("cudafe++", "cicc", "ptxas", "nvlink")
-PREPROCESSOR, HOST_COMPILER = "preprocessor", "host compiler"
+PREPROCESSOR, HOST_FRONT_END, HOST_COMPILER = "preprocessor", "cudafe++", "host compiler"
 
 _INTERPRETERS = ("sh", "bash", "dash", "python", "perl")
 _WHEEL_PROGRAMS = "nvidia/cu13/bin"
