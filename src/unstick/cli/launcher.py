@@ -5,6 +5,7 @@ import sys
 
 from unstick.errors import UsageError
 from unstick.guarding.compile import run_guarded
+from unstick.process.procfs import restore_locale
 from unstick.process.signals import Relay, die_of
 from unstick.process.supervise import Limits
 from unstick.units import UNLIMITED, parse_bytes, parse_seconds
@@ -26,6 +27,7 @@ def run(arguments: list[str]) -> int:
         wall=parse_seconds(given["--max-time"]) if given["--max-time"] else UNLIMITED,
         memory=parse_bytes(given["--max-memory"]) if given["--max-memory"] else UNLIMITED,
     )
+    restore_locale()
     with Relay() as relay:
         guarded = run_guarded(arguments, limits, relay)
         if guarded.explanation:

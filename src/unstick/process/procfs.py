@@ -40,6 +40,15 @@ def command_line(pid: int) -> list[str]:
     return read_text(f"/proc/{pid}/cmdline").split("\0")[:-1]
 
 
+def restore_locale() -> None:
+    """In the C locale Python sets LC_CTYPE for its children too, which changes the compilers' messages."""
+    given = dict(pair.partition("=")[::2] for pair in read_text("/proc/self/environ").split("\0"))
+    if "LC_CTYPE" in given:
+        os.environ["LC_CTYPE"] = given["LC_CTYPE"]
+    else:
+        os.environ.pop("LC_CTYPE", None)
+
+
 class Tree:
     """A group leader and what descends from it. A daemon leaves the session, and with it the tree."""
 

@@ -1,5 +1,6 @@
 """Compiles that were stopped, kept so that a search can take them up."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -14,6 +15,8 @@ from unstick.toolchains.base import Command
 
 LAST = "last"
 _SCHEMA = 1
+_KEPT = 200
+_SLOW_TO_COPY = 64 << 20
 
 
 class Saved(Struct, frozen=True):
@@ -27,15 +30,17 @@ def save(command: Command, passing_input: str | None = None) -> tuple[str, Comma
     folder = Path(storage.state_directory("saved"), name)
     folder.mkdir(mode=0o700, exist_ok=True)
     if passing_input:
-        kept = shutil.copyfile(Path(command.directory, passing_input), folder / Path(passing_input).name)
+        kept = _keep(Path(command.directory, passing_input), folder)
         argv = tuple(str(kept) if word == passing_input else word for word in command.argv)
         command = Command(argv, command.directory, command.environment)
     storage.write_atomically(str(folder / "compile.json"), msgspec.json.encode(Saved(_SCHEMA, command)))
+    for stale in _records()[:-_KEPT]:
+        shutil.rmtree(stale.parent, ignore_errors=True)
     return name, command
 
 
 def load(name: str) -> Command:
-    records = sorted(Path(storage.state_directory("saved")).glob("*/compile.json"), key=os.path.getmtime)
+    records = _records()
     named = [record for record in records if name in (LAST, record.parent.name)]
     if not named:
         known = ", ".join(record.parent.name for record in records[-5:]) or "none"
@@ -47,3 +52,20 @@ def load(name: str) -> Command:
     if saved.schema > _SCHEMA:
         raise UsageError(f"{named[-1]} is from a newer unstick; upgrade to open it")
     return saved.command
+
+
+def _records() -> list[Path]:
+    """Oldest first."""
+    return sorted(Path(storage.state_directory("saved")).glob("*/compile.json"), key=os.path.getmtime)
+
+
+def _keep(original: Path, folder: Path) -> Path:
+    kept = folder / original.name
+    if os.path.realpath(original) == os.path.realpath(kept):
+        return kept
+    kept.unlink(missing_ok=True)
+    if original.stat().st_size > _SLOW_TO_COPY:
+        with contextlib.suppress(OSError):  # another file system
+            kept.hardlink_to(original.resolve())
+            return kept
+    return Path(shutil.copyfile(original, kept))
