@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 def own_storage(tmp_path_factory, monkeypatch):
     """Each test starts with an empty cache, and meets no other test's processes."""
     root = tmp_path_factory.mktemp("storage")
-    for name in [name for name in os.environ if name.startswith(("UNSTICK_MAX", "NVCC_"))]:
+    for name in [name for name in os.environ if name.startswith(("UNSTICK_MAX", "UNSTICK_TOOLKIT", "NVCC_"))]:
         monkeypatch.delenv(name)
     for variable in ("UNSTICK_CACHE", "UNSTICK_STATE", "UNSTICK_RUNTIME", "TMPDIR"):
         (root / variable).mkdir()

@@ -20,7 +20,9 @@ def run(arguments: list[str]) -> int:
     # What follows -- is the user's command, whatever it looks like.
     split = arguments.index("--") if "--" in arguments else len(arguments)
     parser = make_parser(arguments[:1])
-    options = parser.parse_args(arguments[:split] or ["--help"])
+    words = iter(arguments[:split] or ["--help"])
+    # The value of --flags looks like an option itself.
+    options = parser.parse_args([f"{word}={next(words, '')}" if word == "--flags" else word for word in words])
     options.command = [*getattr(options, "command", ()), *arguments[split + 1 :]]
     raise_on_ending_signals()
     try:

@@ -52,6 +52,7 @@ class Request(Struct, frozen=True):
     kernels: tuple[str, ...] = ()  # compile only these symbols to machine code
     host_front_end: bool = False  # also run the host side's front end, which the device side repeats
     keep: bool = False  # hand back what was built
+    last_stage: tuple[str, ...] = ()  # another compile command, whose last device stage stands in for this one's
 
 
 class Survey(Struct, frozen=True):
@@ -80,6 +81,12 @@ class Kernel(Struct, frozen=True):
     shared: int = 0
     callee_spills: int = 0  # stores and loads, in the functions that it calls
     seconds: float | None = None  # in the last device stage, where the compiler tells
+    barriers: int = 0
+    max_threads: int | None = None  # its launch bounds
+    code_size: int | None = None
+    code_digest: str | None = None  # equal only for the same machine code
+    scalar_registers: int | None = None  # AMD's SGPRs; `registers` is then its VGPRs
+    occupancy: int | None = None  # waves per SIMD, where the compiler tells
 
 
 class Instances(Struct, frozen=True):
