@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 from unstick.errors import UsageError
+from unstick.toolchains import toolkits
 from unstick.toolchains.base import Command
 from unstick.trials.capture import capture
 from unstick.trials.lab import Lab
@@ -23,6 +24,7 @@ class SearchOptions(TypedDict, total=False):
     max_memory: float
     slow_time: float
     slow_memory: float
+    toolkit: str | None
     progress: Callable[[str], None]
 
 
@@ -33,4 +35,6 @@ def as_command(command: Compile, directory: Directory) -> Command:
 
 
 def open_lab(command: Compile, directory: Directory, options: SearchOptions) -> Lab:
-    return Lab(capture(as_command(command, directory)), Options(**options))
+    settings = Options(**options)
+    given = as_command(command, directory)
+    return Lab(capture(toolkits.with_compiler(given, settings.toolkit) if settings.toolkit else given), settings)

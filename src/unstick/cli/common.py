@@ -62,15 +62,32 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=output_file, metavar="FILE", help="write the report as JSON (- for stdout)")
 
 
-def add_search_arguments(parser: argparse.ArgumentParser) -> None:
+def add_search_arguments(parser: argparse.ArgumentParser, toolkit: bool = True) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMPILE", help="your compile command")
     parser.add_argument("--saved", metavar="NAME", help="a compile that the guard stopped, or `last`, as COMPILE")
+    if toolkit:
+        default = os.environ.get("UNSTICK_TOOLKIT") or None
+        parser.add_argument("--toolkit", default=default, metavar="V", help="use this release, or compiler's path")
     parser.add_argument("--budget", type=seconds, metavar="TIME", help="the most that the search may take (5m)")
     parser.add_argument("--jobs", type=count, metavar="N", help="trials at once (what cores and memory allow)")
     add_limit_arguments(parser, "each trial")
     parser.add_argument("--slow-time", type=seconds, metavar="TIME", help="CPU time that counts as slow (10s)")
     parser.add_argument("--slow-memory", type=byte_count, metavar="SIZE", help="memory that counts as slow (1G)")
     add_report_arguments(parser)
+
+
+def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
+    purpose = "threads in a block, for occupancy (the kernel's launch bounds, else 256)"
+    parser.add_argument("--block-size", type=count, metavar="N", help=purpose)
+    parser.add_argument("--dynamic-shared", type=count, metavar="BYTES", help="dynamic shared memory of a block")
+
+
+def add_run_arguments(parser: argparse.ArgumentParser, subject: str) -> None:
+    parser.add_argument(
+        "--run", dest="program", metavar="'CMD {output}'", help=f"run {subject}, to compare and time it"
+    )
+    parser.add_argument("--time-pattern", metavar="REGEX", help="where the program prints its own time")
+    parser.add_argument("--tolerance", type=float, default=1e-6, help="relative, for printed numbers (1e-6)")
 
 
 def command_of(options: argparse.Namespace) -> Command:
@@ -81,7 +98,8 @@ def command_of(options: argparse.Namespace) -> Command:
 
 def repeated(options: argparse.Namespace) -> list[str]:
     """The words that name the same compile to another verb."""
-    return ["--saved", options.saved] if options.saved else ["--", *options.command]
+    toolkit = ["--toolkit", options.toolkit] if getattr(options, "toolkit", None) else []
+    return toolkit + (["--saved", options.saved] if options.saved else ["--", *options.command])
 
 
 @contextlib.contextmanager

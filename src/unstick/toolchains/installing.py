@@ -97,6 +97,7 @@ def _from_pypi(version: str, home: Path) -> None:
 def _from_conda_forge(version: str, home: Path) -> None:
     try:
         import rattler
+        import rattler.exceptions
     except ImportError as error:
         raise UnstickError(
             "nvcc 12 comes from conda-forge, which needs unstick's `toolkits` extra: "
@@ -105,8 +106,14 @@ def _from_conda_forge(version: str, home: Path) -> None:
     major, minor, *_ = toolkits.numbers(version)
     wanted = [f"cuda-nvcc-impl {version}.*", f"cuda-version {major}.{minor}.*"]
 
+    async def solve(specifications: list[str]) -> list[rattler.RepoDataRecord]:
+        return await rattler.solve(["conda-forge"], specifications, virtual_packages=rattler.VirtualPackage.detect())
+
     async def fetch() -> None:
-        records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
+        records = await solve(wanted)
+        # For registers by line. That of CUDA 13 cannot follow the registers of older code.
+        with contextlib.suppress(rattler.exceptions.SolverError):
+            records += [it for it in await solve(["cuda-nvdisasm 12.*"]) if it.name.normalized == "cuda-nvdisasm"]
         # The rest are the system's own libraries over again.
         needed = [record for record in records if record.name.normalized.startswith("cuda-")]
         await rattler.install(needed, home, cache_dir=home.with_name("packages"), show_progress=False)

@@ -53,15 +53,12 @@ def build(job: Job) -> None:
     if job.request.scope == Scope.WHOLE:
         _build_whole(job, argv)
         return
-    arguments = nvcc_options.without(argv[1:], "-t", "-time", "-fdevice-time-trace")
-    plan = read_plan(job.ask([argv[0], *arguments, "--dryrun"]).text)
+    plan = _plan(job, argv)
     chain = _chain_for(job, plan)
-    last = chain[-1]
     ptx = job.recall() if job.request.scope == Scope.DEVICE else None
     ptx = ptx or _front(job, plan, [step for step in chain if step.stage != "ptxas"] or chain)
-    if ptx and job.request.scope == Scope.DEVICE and last.stage == "ptxas":
-        planned = chain[-2].output if chain[:-1] else _source(last, job.directory)
-        ptxas.assemble(job, last.argv, planned or "", ptx, plan.environment)
+    if ptx and job.request.scope == Scope.DEVICE:
+        _assemble(job, plan, chain, ptx)
 
 
 def flag_changes(survey: Survey) -> list[FlagChange]:
@@ -93,6 +90,23 @@ def flag_changes(survey: Survey) -> list[FlagChange]:
 
 def outputs(argv: list[str]) -> list[str]:
     return nvcc_options.outputs(nvcc_options.spelled_out(Command.here(argv)).argv[1:])
+
+
+def _plan(job: Job, argv: list[str]) -> Plan:
+    arguments = nvcc_options.without(argv[1:], "-t", "-time", "-fdevice-time-trace")
+    return read_plan(job.ask([argv[0], *arguments, "--dryrun"]).text)
+
+
+def _assemble(job: Job, plan: Plan, chain: list[Step], ptx: str) -> None:
+    """With the command's own ptxas, with that of another nvcc command, or with a ptxas that is named alone."""
+    program, *arguments = job.request.last_stage or ("",)
+    if arguments:
+        plan = _plan(job, [program, *nvcc_options.relocated(arguments, job)])
+        chain, program = _chain_for(job, plan), ""
+    last = chain[-1]
+    if last.stage == "ptxas":
+        planned = chain[-2].output if chain[:-1] else _source(last, job.directory)
+        ptxas.assemble(job, [program or last.argv[0], *last.argv[1:]], planned or "", ptx, plan.environment)
 
 
 def _build_whole(job: Job, argv: list[str]) -> None:

@@ -6,11 +6,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from unstick import names
 from unstick.errors import UsageError
 from unstick.ptx import module
 from unstick.ptx.outline import read_outline
-from unstick.toolchains import gnu, launch
+from unstick.toolchains import cubin, gnu, launch
 from unstick.toolchains.base import Command, FlagChange, Job, Kernel, Scope, Survey, Unit
 
 _OUTPUT = ("-o", "--output-file")
@@ -20,7 +22,9 @@ _FIGURES = {
     "spill_loads": r"(\d+) bytes spill loads",
     "stack": r"(\d+) bytes stack frame",
     "shared": r"(\d+) bytes smem",
+    "barriers": r"used (\d+) barriers",
 }
+_SPILLS = re.compile(r"Function properties for (\S+)\s+\d+ bytes stack frame, (\d+) bytes spill stores, (\d+) bytes")
 
 
 def survey(command: Command, scratch: str) -> Survey:
@@ -37,7 +41,8 @@ def build(job: Job) -> None:
     ptx = os.path.join(job.directory, job.input_path(source or ""))
     argv = gnu.relocate(job.command.argv[1:], job)
     if job.request.scope in (Scope.WHOLE, Scope.DEVICE):
-        assemble(job, [job.command.argv[0], *argv], job.input_path(source or ""), ptx)
+        program, *_ = job.request.last_stage or job.command.argv
+        assemble(job, [program, *argv], job.input_path(source or ""), ptx)
     else:
         read_ptx(job, ptx)
 
@@ -87,26 +92,64 @@ def assemble(job: Job, argv: list[str], planned: str, ptx: str, environment: Map
         # Naming entries is refused for relocatable code.
         relocatable = "--compile-only" in argv or "-c" in argv
         argv, ptx = argv + ["-e", ",".join(job.request.kernels)] * (not relocatable), sliced
-    cubin = launch.option_value(argv, *_OUTPUT)
-    if not cubin:
-        argv = [*argv, "-o", cubin := job.output_path("device.cubin")]
+    if job.request.last_stage:
+        ptx = _readable_by(job, argv[0], ptx, environment)
+    output = launch.option_value(argv, *_OUTPUT)
+    if not output:
+        argv = [*argv, "-o", output := job.output_path("device.cubin")]
     finished = job.run([*(ptx if word == planned else word for word in argv), "-v"], "ptxas", environment)
-    job.products.kernels = read_kernels(finished.text)
-    if job.request.keep and os.path.exists(cubin):
-        job.products.artifact, job.products.artifact_name = Path(cubin).read_bytes(), os.path.basename(cubin)
+    image = Path(output).read_bytes() if os.path.exists(output) else b""
+    job.products.kernels = read_kernels(finished.text, image)
+    if job.request.keep and image:
+        job.products.artifact, job.products.artifact_name = image, os.path.basename(output)
 
 
-def read_kernels(printed: str) -> list[Kernel]:
-    """From `ptxas -v`. The functions that a kernel calls are listed after it."""
+def read_kernels(printed: str, image: bytes = b"") -> list[Kernel]:
+    """From `ptxas -v`, and from the cubin where there is one."""
+    code = cubin.read_functions(image)
+    spills = {name: int(stores) + int(loads) for name, stores, loads in _SPILLS.findall(printed)}
     kernels = []
     pieces = re.split(r"Compiling entry function '([^']+)' for '([^']+)'", printed)
     for symbol, arch, text in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        own, *called = re.split(rf"Function properties for (?!{re.escape(symbol)}\s)", text)
+        # A kernel's own copies of the functions that it calls are listed after it.
+        header, *parts = text.split("Function properties for ")
+        own = header + "".join(part for part in parts if part.split(maxsplit=1)[0] == symbol)
+        called = [_SPILLS.match(f"Function properties for {part}") for part in parts]
+        copies = [found for found in called if found and found[1] != symbol and found[1] not in code]
         figures = {name: int(found[1]) if (found := re.search(form, own)) else 0 for name, form in _FIGURES.items()}
-        callee_spills = sum(map(int, re.findall(r"(\d+) bytes spill", "".join(called))))
         time = re.search(r"Compile time = ([\d.]+) ms", own)
-        seconds = float(time[1]) / 1000 if time else None
-        kernels.append(
-            Kernel(symbol, names.readable(symbol), arch, **figures, callee_spills=callee_spills, seconds=seconds)
+        kernel = Kernel(
+            symbol,
+            names.readable(symbol),
+            arch,
+            **figures,  # type: ignore[arg-type]
+            callee_spills=sum(int(found[2]) + int(found[3]) for found in copies),
+            seconds=float(time[1]) / 1000 if time else None,
         )
+        if found_code := code.get(symbol):
+            kernel = replace(
+                kernel,
+                callee_spills=kernel.callee_spills + sum(spills.get(name, 0) for name in found_code.callees),
+                barriers=kernel.barriers or found_code.barriers,
+                max_threads=found_code.max_threads,
+                code_size=found_code.size,
+                code_digest=found_code.digest,
+            )
+        kernels.append(kernel)
     return kernels
+
+
+def _readable_by(job: Job, program: str, ptx: str, environment: Mapping[str, str] | None) -> str:
+    """An older ptxas refuses a newer `.version` line, though it takes the code unless that uses a newer instruction."""
+    release = re.search(r"release (\d+)\.(\d+)", job.ask([program, "--version"], environment).text)
+    text = Path(ptx).read_bytes()
+    written = re.search(rb"^\.version (\d+)\.(\d+)", text, re.MULTILINE)
+    if not release or not written:
+        return ptx
+    # CUDA 11.7 reads PTX 7.7, and so on; 12.6 and 12.9 are one behind.
+    newest = (int(release[1]) - 4, int(release[2]) - (release.groups() in (("12", "6"), ("12", "9"))))
+    if (int(written[1]), int(written[2])) <= newest:
+        return ptx
+    lowered = job.output_path(ptx)
+    Path(lowered).write_bytes(text.replace(written[0], b".version %d.%d" % newest, 1))
+    return lowered

@@ -10,13 +10,16 @@ from collections.abc import Sequence
 from functools import cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from unstick import storage
 from unstick.errors import MissingCompilerError, UsageError
 from unstick.process.run import run
 from unstick.process.supervise import Limits
 from unstick.toolchains import launch, nvcc_options
+from unstick.toolchains.base import Command
 
+PROGRAMS = ("nvcc", "ptxas")
 VERSION = re.compile(r"\d+(?:\.\d+){0,2}")
 
 # Where the programs are in a toolkit, in a conda environment and in NVIDIA's wheels.
@@ -88,20 +91,34 @@ def at_path(path: str) -> Toolkit:
     return toolkit
 
 
+def with_compiler(command: Command, version_or_path: str) -> Command:
+    """For a compiler that is no part of a CUDA toolkit, such as clang, a path names another one like it."""
+    if program_of(command.argv)[1] not in PROGRAMS and os.path.isfile(version_or_path):
+        at = program_of(command.argv)[0]
+        return replace(command, argv=(*command.argv[:at], os.path.abspath(version_or_path), *command.argv[at + 1 :]))
+    return replace(command, argv=tuple(switched(command.argv, resolve(version_or_path))))
+
+
+def program_of(argv: Sequence[str]) -> tuple[int, str]:
+    """Where the compiler is in a command, behind any cache, and its name: `nvcc` for `nvcc-12` too."""
+    names = [os.path.basename(word) for word in argv]
+    at, name = next(((at, name) for at, name in enumerate(names) if name not in (*launch.CACHES, "unstick")), (0, ""))
+    return at, next((known for known in PROGRAMS if known in name), name)
+
+
 def switched(argv: Sequence[str], toolkit: Toolkit) -> list[str]:
     """The same command with this toolkit's compiler. Another release's headers would not work with it."""
-    at = next((at for at, word in enumerate(argv) if os.path.basename(word) not in launch.CACHES), 0)
-    name = os.path.basename(argv[at]) if argv else ""
-    if "ptxas" in name:
+    at, name = program_of(argv)
+    if name == "ptxas":
         return [*argv[:at], toolkit.ptxas, *argv[at + 1 :]]
-    if "nvcc" not in name:
+    if name != "nvcc":
         raise UsageError(f"--toolkit chooses the release of nvcc or ptxas, and the command runs {name or 'nothing'}")
     if not toolkit.nvcc:
         raise UsageError(
             f"of CUDA {toolkit.release} only ptxas is here. It can stand in for a ptxas command, "
             "and `unstick compare` runs it behind your own nvcc"
         )
-    words = []
+    words: list[str] = []
     for option in nvcc_options.parse(argv[at + 1 :]):
         # Such a folder must still give cuBLAS and its like, so it goes behind the compiler's own headers.
         is_foreign = option.name == "-I" and _holds_cuda_headers(option.value)
@@ -110,12 +127,13 @@ def switched(argv: Sequence[str], toolkit: Toolkit) -> list[str]:
 
 
 def find_tool(name: str, beside: str) -> str | None:
-    """A toolkit's program such as nvdisasm: from the toolkit of the program `beside`, or else from the newest."""
-    folders = [os.path.dirname(os.path.realpath(beside)), os.environ.get("PATH", "")]
-    own = shutil.which(name, path=folders[0])
-    return own or shutil.which(
-        name, path=":".join([*(os.path.dirname(it.ptxas) for it in installed()[::-1]), *folders])
-    )
+    """A program such as nvdisasm, from the toolkit of the compiler `beside`, or else from the one most like it."""
+    if own := shutil.which(name, path=os.path.dirname(os.path.realpath(beside))):
+        return own
+    major = numbers(_version_of(beside) or "")[:1] if os.path.exists(beside) else ()
+    others = sorted(installed(), key=lambda toolkit: numbers(toolkit.version)[:1] == major)[::-1]
+    folders = [*(os.path.dirname(toolkit.ptxas) for toolkit in others), *(folder for folder, _ in _places())]
+    return shutil.which(name, path=":".join(folders))
 
 
 def _holds_cuda_headers(folder: str) -> bool:
@@ -135,7 +153,7 @@ def _places() -> list[tuple[str, str | None]]:
 
 
 def _in_folder(folder: str, installed_as: str | None = None) -> Toolkit | None:
-    nvcc, ptxas = (shutil.which(name, path=folder) for name in ("nvcc", "ptxas"))
+    nvcc, ptxas = (shutil.which(name, path=folder) for name in PROGRAMS)
     version = ptxas and _version_of(ptxas)
     return Toolkit(version, nvcc, ptxas, installed_as) if ptxas and version else None
 

@@ -20,4 +20,5 @@ class Options(Struct, frozen=True, kw_only=True):
     max_memory: float = UNLIMITED  # for any one trial
     slow_time: float = 10  # a compile is slow when its device stages need more CPU time than this,
     slow_memory: float = GB  # or more memory than this
+    toolkit: str | None = None  # a release, or a compiler's path, in place of the command's own
     progress: Callable[[str], None] = _silent

@@ -1,0 +1,163 @@
+"""`compare`: whether the change matters, which stage made it, and the figures of each build."""
+
+from collections.abc import Sequence
+
+from unstick import names
+from unstick.comparison.records import Bisection, Build, CompareReport, Difference, KernelChange, Resources
+from unstick.reports.compare_kernels import KernelTable, occupancy_sentence, render_pressure
+from unstick.reports.terminal import Page
+from unstick.units import duration, size
+
+_EXPLAINED, _LISTED = 5, 40
+_MADE_BY = {
+    "front end": "The front end (cicc) made the change, not ptxas",
+    "ptxas": "ptxas made the change, not the front end",
+    "both": "The front end and ptxas each have a part in the change",
+}
+
+
+def render_compare(page: Page, report: CompareReport, compile_words: Sequence[str]) -> None:
+    for difference in report.differences:
+        _render_difference(page, report, difference)
+    if report.bisect:
+        _render_bisection(page, report.bisect)
+    if not report.differences:
+        _render_heaviest(page, report.builds[0])
+    _render_kernels(page, report)
+    _render_builds(page, report.builds)
+    for pressure in report.pressure:
+        render_pressure(page, pressure, named=len(report.builds) > 1)
+    page.line()
+    measured = any(build.kernel_time for build in report.builds)
+    page.line("Compile is the CPU time of the device stages." + " Kernel speed was not measured." * (not measured))
+    for note in report.notes:
+        page.line(note)
+    _render_next_step(page, report, compile_words)
+
+
+def _render_difference(page: Page, report: CompareReport, difference: Difference) -> None:
+    changed, total = difference.changed, len(difference.changed) + difference.unchanged
+    effects = [*difference.effects, *(effect for change in changed for effect in change.effects)]
+    if effects:
+        directions = {effect.worse for effect in effects}
+        verdict = "better and worse" if len(directions) > 1 else "worse" if True in directions else "better"
+        verdict = f"it matters, and is {verdict}"
+    elif changed:
+        verdict = "nothing that limits a kernel has changed"
+    elif not any(build.finished for build in report.builds if build.label == difference.label):
+        verdict = "neither build finishes"
+    else:
+        is_read = all(kernel.code_digest for build in report.builds for kernel in build.kernels)
+        verdict = "the device code is the same" if is_read and total else "the figures are the same"
+    page.line(f"From {report.reference} to {difference.label}: {verdict}.", "bold")
+    for effect in difference.effects:
+        page.line(f"  {_sentence(effect.text)}")
+    if changed and (total > 1 or report.axis == "revision"):
+        page.line(f"  The device code of {len(changed):,} of {total:,} kernel{'s' * (total > 1)} changed.")
+    for change in changed[:_EXPLAINED]:
+        _render_change(page, change)
+    page.line()
+
+
+def _render_change(page: Page, change: KernelChange) -> None:
+    before, after, name = change.before, change.after, names.brief(change.name)
+    if not before or not after:
+        page.line(f"  {name} is {'new' if after else 'gone'}.")
+        return
+    if before.registers != after.registers:
+        page.line(f"  {name} goes from {before.registers} to {after.registers} registers.")
+    else:
+        code = "other machine code, and " * (change.same_code is False)
+        page.line(f"  {name} has {code}{after.registers} registers as before.")
+    for effect in change.effects:
+        page.line(f"    {_sentence(effect.text)}")
+    if after.occupancy and not any(effect.kind == "occupancy" for effect in change.effects):
+        page.line(f"    Occupancy is unchanged, at {after.occupancy.percent:g}%.")
+    elif after.occupancy and after.occupancy.next_step:
+        page.line(f"    {occupancy_sentence(after.occupancy)}")
+    if change.made_by:
+        page.line(f"    {_MADE_BY[change.made_by]}: {change.evidence}.")
+
+
+def _render_bisection(page: Page, bisection: Bisection) -> None:
+    kind = "bad" if bisection.worse else "good"
+    page.line(f"Bisected by {bisection.subject}: {bisection.first_changed} is the first {kind} release.", "bold")
+    marks = {True: "changed", False: "as before", None: "skipped"}
+    page.table(("release", "", ""), [(it.label, marks[it.changed], it.value) for it in bisection.probes])
+    if bisection.untested:
+        page.line(f"  Not tested, between it and {bisection.last_unchanged}: {', '.join(bisection.untested)}.")
+        page.next_command(["unstick", "toolkit", "install", *bisection.untested], "  To narrow it down")
+    page.line()
+
+
+def _render_heaviest(page: Page, build: Build) -> None:
+    if kernel := max(build.kernels, key=lambda kernel: (kernel.spills, kernel.registers), default=None):
+        spills = f" and spills {kernel.spills:,} bytes" * bool(kernel.spills)
+        among = f"Of {len(build.kernels):,} kernels, the heaviest is " * (len(build.kernels) > 1)
+        page.line(f"{among}{names.brief(kernel.name)}: it uses {kernel.registers} registers{spills}.", "bold")
+        if kernel.occupancy:
+            page.line(occupancy_sentence(kernel.occupancy))
+        page.line()
+
+
+def _render_kernels(page: Page, report: CompareReport) -> None:
+    """One build's kernels are all listed. Of several, those that changed are, or else a few."""
+    first = report.builds[0]
+    table = KernelTable([kernel for build in report.builds for kernel in build.kernels])
+    groups: dict[Resources, list[tuple[str, Resources, bool | None]]] = {}
+    for difference in report.differences:
+        for change in difference.changed:
+            if leader := change.before or change.after:
+                group = groups.setdefault(leader, [(first.label, leader, None)] if change.before else [])
+                group += [(difference.label, change.after, change.same_code)] if change.after else []
+    for kernel, group in list(groups.items())[:_LISTED]:
+        table.add_group(kernel, group)
+    if not groups:
+        kernels = max((build.kernels for build in report.builds), key=len)
+        heaviest_first = sorted(kernels, key=lambda kernel: (-kernel.spills, -kernel.registers))
+        for kernel in heaviest_first[: _EXPLAINED if report.differences else None]:
+            table.add(kernel)
+    if table.render(page):
+        if hidden := max(0, len(groups) - _LISTED):
+            page.line(f"  ... and {hidden:,} more that changed; --kernel NAME picks some, and --json has all", "dim")
+        page.line()
+
+
+def _render_builds(page: Page, builds: Sequence[Build]) -> None:
+    reference = next((build.kernel_time for build in builds if build.kernel_time), None)
+    rows = []
+    for build in builds:
+        bound = ">" * (not build.finished)
+        time = (
+            f"{build.kernel_time:.4g} ({build.kernel_time / reference:.2f}x)" if build.kernel_time and reference else ""
+        )
+        problem = build.failure or build.run_problem
+        cost = (bound + duration(build.seconds), bound + size(build.memory)) if build.stages else ("", "")
+        rows.append(
+            (*cost, *[time] * bool(reference), build.compiler_version, build.label + f": {problem}" * bool(problem))
+        )
+    page.table(("compile", "memory", *["kernel time"] * bool(reference), "compiler", "build"), rows)
+
+
+def _render_next_step(page: Page, report: CompareReport, compile_words: Sequence[str]) -> None:
+    for build, difference in zip(report.builds[1:], report.differences, strict=True):
+        toolkit = ["--toolkit", build.label] * (report.axis == "toolkit")
+        words = [*compile_words, *build.command[len(report.builds[0].command) :] * (report.axis == "flags")]
+        worse = [it for it in difference.changed if any(effect.worse for effect in it.effects)]
+        if (report.axis == "revision" and build.label != "working tree") or build.label.startswith("ptxas "):
+            continue
+        if any(it.worse and it.kind.startswith("compile") for it in difference.effects) and not build.message:
+            page.next_command(["unstick", "why", *toolkit, *words])
+            return
+        if worse and (before := worse[0].before) and (after := worse[0].after) and after.registers > before.registers:
+            target = (
+                ["--like-toolkit", report.reference]
+                if toolkit
+                else ["--max-registers", str(-(-before.registers // 8) * 8)]
+            )
+            page.next_command(["unstick", "fix", *toolkit, *target, *words])
+            return
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
