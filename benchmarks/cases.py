@@ -34,7 +34,7 @@ GUILTY = {
     "shapes/fourier": "fourier",
     "shapes/circuit": "circuit",
     "shapes/stages": "stage",
-    "shapes/dual_numbers": "relax|operator",
+    "shapes/dual_numbers": "operator",
     "shapes/static_for": "lambda|operator",
     "shapes/macro_hash": "stretch",
     "shapes/ray_bounces": "bend",

@@ -1,7 +1,7 @@
 // Forward-mode derivatives: nested dual numbers multiply the work of every operator.
 #include "../harness.cuh"
 #ifndef SIZE
-#define SIZE 6
+#define SIZE 200
 #endif
 #define HD __host__ __device__ __forceinline__
 
@@ -21,11 +21,15 @@ HD Jet lift(float x, float dx) { return {{{x, dx}, {dx, 0}}, {{dx, 0}, {0, 0}}};
 HD Jet pressure(Jet density, Jet heat) { return (density * heat + density) / (heat + density * density); }
 HD Jet flux(Jet a, Jet b) { return pressure(pressure(a, b), b) + pressure(b, pressure(b, a)) / (a + b); }
 
+template <int Count> HD Jet sweep(Jet state, const float* cells) {
+    if constexpr (Count == 0) return state;
+    else return sweep<Count - 1>(flux(state, lift(*cells, 0.01f)), cells + 1);
+}
+
 __global__ void relax(const float* in, float* out) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     Jet state = lift(in[i], 0.1f);
-#pragma unroll
-    for (int sweep = 0; sweep < SIZE * 12; sweep++) state = flux(state, lift(in[i + sweep], 0.01f));
+    state = sweep<SIZE>(state, in + i);
     out[i] = state.value.value.value + state.slope.slope.slope;
 }
 

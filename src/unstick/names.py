@@ -7,6 +7,7 @@ import demangle
 
 _OPERATOR = re.compile(r"operator\s*(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+)")
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)::|_GLOBAL__N_\w+::|_INTERNAL\w+::")
+_LAMBDA = "::'lambda"
 _STATIC_PREFIX = re.compile(r"^__nv_static_\w*?(?=_Z)")
 
 
@@ -27,6 +28,18 @@ def template(symbol: str) -> str:
     """What the instances of one template share: `Quadrature::over`."""
     name = instance(symbol)
     return "".join(char for char, depth in zip(name, _depths(name), strict=True) if depth == 0).removesuffix("::")
+
+
+def is_lambda(symbol: str) -> bool:
+    return bool(re.search(r"'lambda\d*'::operator\(\)$", template(symbol)))
+
+
+def title(symbol: str) -> str:
+    """For a sentence: `Quadrature::over()`, `Less::operator()` or `a lambda in sort()`."""
+    name = template(symbol)
+    if is_lambda(symbol):
+        return f"a lambda in {brief(name.partition(_LAMBDA)[0])}()"
+    return brief(name).removesuffix("()") + "()"
 
 
 def template_arguments(symbol: str) -> list[str]:

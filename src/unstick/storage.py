@@ -8,16 +8,12 @@ from unstick.errors import UnstickError
 
 def cache_directory(name: str) -> str:
     """For what can be made again."""
-    import platformdirs
-
-    return _private(os.environ.get("UNSTICK_CACHE") or platformdirs.user_cache_dir("unstick"), name)
+    return _private(os.environ.get("UNSTICK_CACHE") or _in_home("XDG_CACHE_HOME", "~/.cache"), name)
 
 
 def state_directory(name: str) -> str:
     """For what the user comes back to, such as a stopped compile."""
-    import platformdirs
-
-    return _private(os.environ.get("UNSTICK_STATE") or platformdirs.user_state_dir("unstick"), name)
+    return _private(os.environ.get("UNSTICK_STATE") or _in_home("XDG_STATE_HOME", "~/.local/state"), name)
 
 
 def runtime_directory(name: str) -> str:
@@ -49,6 +45,11 @@ def write_output(path: str, content: bytes) -> None:
             stream.write(content)
     else:
         write_atomically(os.path.realpath(path), content, mode=0o666)
+
+
+def _in_home(variable: str, default: str) -> str:
+    """By hand, since importing platformdirs would add a third to the launcher's start-up."""
+    return os.path.join(os.environ.get(variable) or os.path.expanduser(default), "unstick")
 
 
 def _private(root: str, name: str) -> str:

@@ -19,14 +19,14 @@ def is_slow(outcome: Outcome, options: Options) -> bool:
     return over or outcome.cut_off or outcome.ending == Ending.CRASHED
 
 
-def measure(lab: Lab, unit: Unit, host_front_end: bool = True) -> Outcome:
-    """Cut off once the compile is known to be slow and the running stage is the costliest so far."""
+def measure(lab: Lab, unit: Unit, host_front_end: bool = True, patience: float = 0.2) -> Outcome:
+    """Cut off once the compile is known to be slow, and the last stage has run `patience` times the costliest."""
     slow_time, memory = lab.options.slow_time, _MEMORY_MARGIN * lab.options.slow_memory
     request = Request(Scope.FRONT, unit, host_front_end=host_front_end)
     front = lab.run(Trial(request, Allowance(1.03 * slow_time, memory, _PATIENCE)))
     outcome = front
     if front.finished:
-        allowance = Allowance(1.02 * slow_time + front.cpu_of(PREPROCESSOR), memory, patience=1.1)
+        allowance = Allowance(1.02 * slow_time + front.cpu_of(PREPROCESSOR), memory, patience)
         outcome = lab.run(Trial(replace(request, scope=Scope.DEVICE), allowance))
         outcome = front if outcome.ending == Ending.CANCELLED and is_slow(front, lab.options) else outcome
         outcome.products.weights = front.products.weights

@@ -15,7 +15,7 @@ from unstick.source.unrolling import LoopSite, limit_unrolling
 # 6% of a kernel's time is worth as much as halving the compile.
 SPEED_WEIGHT = 12
 _FLOOR_SECONDS = 1.0  # what any compile costs
-_EDIT_PENALTY, _INSTANCE_PENALTY = 0.04, 0.15
+_EDIT_PENALTY, _INSTANCE_PENALTY = 0.08, 0.2
 _MOST_CUTS, _MOST_CANDIDATES, _BEAM = 8, 48, 3
 _PARTIAL_SIZE = 400  # a loop with a small body stays unrolled to about this size
 
@@ -51,7 +51,7 @@ def search(model: Model, kernels: list[str], made: Cuts) -> list[Plan]:
         for base in beam:
             for cut in candidates:
                 if (cuts := base.cuts | {cut}) not in found and not any(
-                    _rivals(cut, other) for other in base.cuts | made
+                    _rivals(model, cut, other) for other in base.cuts | made
                 ):
                     extended = plan(model, kernels, made, cuts)
                     if extended.seconds < 0.9 * base.seconds and (not base.cuts or base.seconds > 0.3):
@@ -73,8 +73,10 @@ def describe(model: Model, cuts: Cuts) -> str:
             where = f"the loop at line {cut.loop.source.line_of(cut.loop.start)}"
             parts.append(f"{where} unrolled {cut.factor} times" if cut.factor > 1 else f"{where} not unrolled")
         else:
-            name = names.brief(names.template(min(cut.symbols)))
-            parts.append(f"{name}() out of line" + f" where {cut.condition}" * bool(cut.condition))
+            symbol = min(cut.symbols)
+            place = model.outline[symbol].place
+            name = f"the lambda at line {place.line}" if place and names.is_lambda(symbol) else names.title(symbol)
+            parts.append(f"{name} out of line" + f" where {cut.condition}" * bool(cut.condition))
     return " and ".join(sorted(parts))
 
 
@@ -89,10 +91,10 @@ def _edits(model: Model, cut: Cut) -> list[Edit]:
     return inlining.keep_out_of_line(function, model.project)
 
 
-def _rivals(one: Cut, other: Cut) -> bool:
+def _rivals(model: Model, one: Cut, other: Cut) -> bool:
     if one.loop or other.loop:
         return one.loop == other.loop
-    return names.template(min(one.symbols)) == names.template(min(other.symbols))
+    return model.outline[min(one.symbols)].place == model.outline[min(other.symbols)].place
 
 
 def _candidates(model: Model, kernels: list[str], made: Cuts) -> list[Cut]:

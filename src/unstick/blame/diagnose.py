@@ -13,7 +13,7 @@ from unstick.blame.suspect import Suspect
 from unstick.errors import UnstickError
 from unstick.source.syntax import Project
 from unstick.toolchains.base import Request, Scope, Unit
-from unstick.toolchains.launch import HOST_COMPILER
+from unstick.toolchains.launch import HOST_COMPILER, HOST_FRONT_END
 from unstick.trials.lab import Lab
 from unstick.trials.records import Allowance, Ending, Outcome, Trial
 from unstick.units import duration
@@ -50,11 +50,7 @@ def diagnose(lab: Lab) -> Diagnosis:
         except BaseException:
             lab.cancel()
             raise
-    total = (
-        whole
-        if whole and baseline.is_slow(whole, lab.options) and whole.device_cpu > lab.options.slow_time
-        else _together(list(outcomes.values()))
-    )
+    total = _total(lab, outcomes, whole)
     slow = baseline.is_slow(total, lab.options)
     if not slow and total.ending == Ending.CANCELLED:
         raise UnstickError(
@@ -64,6 +60,7 @@ def diagnose(lab: Lab) -> Diagnosis:
         early if early and early.unit == unit else _case(lab, project, unit, measuring)
         for unit in (_guilty_units(lab, outcomes) if slow else [])
     ]
+    total = _total(lab, outcomes, whole)  # a case may have run its baseline for longer
     worst = max(outcomes, key=lambda unit: outcomes[unit].device_cpu)
     ranking = cases[0].kernels if cases else kernels.rank(lab, worst, outcomes[worst], {}, measure=False)
     findings = [
@@ -74,10 +71,10 @@ def diagnose(lab: Lab) -> Diagnosis:
     stopped_in = next((cost.stage for cost in total.stages if not cost.finished), None)
     costliest = max(total.device_stages, key=lambda cost: total.cpu_of(cost.stage), default=None)
     stage = stopped_in or (costliest.stage if costliest else None)
-    if findings and findings[0].growth and total.ending == Ending.OUT_OF_TIME:
-        # A later stage may be worse than the one that was cut off.
-        later = findings[0].growth.stage not in {cost.stage for cost in total.stages}
-        stage = findings[0].growth.stage if later else stage
+    if findings and findings[0].growth and total.cut_off and not cases[0].suspects[0].in_front_end:
+        stage = findings[0].growth.stage if total.ending == Ending.OUT_OF_TIME else stage
+    elif total.ending == Ending.OUT_OF_TIME and costliest:
+        stage = costliest.stage
     report = WhyReport(
         command=capture.command.argv,
         directory=capture.command.directory,
@@ -119,6 +116,12 @@ def _case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, O
     inquiry = Inquiry(lab, project, unit, lambda: measuring.result()[unit])
     suspects = inquiry.confirmed()
     outcome = measuring.result()[unit]
+    last = outcome.stages[-1:]
+    unsettled = outcome.ending == Ending.OUT_OF_TIME and any(cost.cpu > last[0].cpu for cost in outcome.stages)
+    if unsettled and outcome.products.weights and not any(suspect.finding.growth for suspect in suspects):
+        # Nothing else tells whether the last stage will outlast the one before it.
+        longer = baseline.measure(lab, unit, bool(outcome.cpu_of(HOST_FRONT_END)), patience=1.1)
+        outcome = measuring.result()[unit] = outcome if longer.ending == Ending.CANCELLED else longer
     return Case(unit, outcome, suspects, kernels.rank(lab, unit, outcome, inquiry.sizes(), measure=True))
 
 
@@ -134,6 +137,15 @@ def _guilty_units(lab: Lab, outcomes: dict[Unit, Outcome]) -> list[Unit]:
     """Those that are slow alone. Where only their sum is, the costliest."""
     ranked = sorted(outcomes, key=lambda unit: (outcomes[unit].finished, -outcomes[unit].device_cpu))
     return [unit for unit in ranked if baseline.is_slow(outcomes[unit], lab.options)] or ranked[:1]
+
+
+def _total(lab: Lab, outcomes: dict[Unit, Outcome], whole: Outcome | None) -> Outcome:
+    """The real command counts where it shows what the units do not: a slow device link, or a crash."""
+    timed = {cost.stage for outcome in outcomes.values() for cost in outcome.stages}
+    linker = sum(cost.cpu for cost in whole.device_stages if cost.stage not in timed) if whole else 0
+    if whole and (whole.ending == Ending.CRASHED or (linker > 1 and whole.device_cpu > lab.options.slow_time)):
+        return whole
+    return _together(list(outcomes.values()))
 
 
 def _together(outcomes: list[Outcome]) -> Outcome:

@@ -80,11 +80,11 @@ def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list
         nest = " x ".join(f"{link.count:,}" for link in loops)
         subject = "Nested loops are" if len(loops) > 1 else "A loop is"
         summary = (
-            f"{subject} unrolled {nest} times in {names.brief(function)}(), which makes {count:,} copies of the body."
+            f"{subject} unrolled {nest} times in {names.title(function)}, which makes {count:,} copies of the body."
         )
     else:
         cause = Cause.INLINING
-        summary = f"{names.brief(function)}() is inlined {count:,} times"
+        summary = f"{names.title(symbol)} is inlined {count:,} times".replace("a lambda", "A lambda")
         summary += f", and each copy is about {shapes[symbol].size:,} instructions."
     finding = Finding(
         cause=cause, summary=summary, kernel=names.readable(kernel), function=function, multiplier=count, chain=chain

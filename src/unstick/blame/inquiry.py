@@ -90,7 +90,7 @@ class Inquiry:
         margin = max(0.12 * self._slow_time, 0.3 * all_cured.device_cpu)
         tests = {
             id(suspect): self._lab.submit(
-                self._trial([suspect], limit)
+                self._trial([suspect], min(limit, 2 * all_cured.cpu + 1))
                 if suspect.in_front_end
                 else self._trial([other for other in suspects if other is not suspect], all_cured.cpu + 1.5 * margin)
             )
@@ -170,7 +170,7 @@ class Inquiry:
         if own:
             taken = f"{'over ' * own.cut_off}{duration(own.device_cpu)}"
             evidence = (
-                f"with {suspect.cured}, the device code compiles in {taken}"
+                f"with {suspect.cured}, the stages before the last take {duration(own.device_cpu - own.stages[-1].cpu)}"
                 if suspect.in_front_end
                 else f"with only this cause left the device code takes {taken}; with {suspect.cured} too, {figures}"
             )

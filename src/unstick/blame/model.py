@@ -14,7 +14,7 @@ from unstick.source.unrolling import FULLY, LoopSite, find_loop
 
 CALL_SIZE = 6  # instructions that a real call leaves in its caller
 CALL_TIME = 14  # and what it costs when it runs, in instructions
-_LOOP_TIME = 4
+_LOOP_TIME = 6
 _USUAL_TRIPS = 16
 _UNROLLED_UNASKED = 600  # the compiler unrolls a loop that has no pragma if the result is about this small
 _SIZE_PER_SECOND, _GROWTH = 9000, 1.25
@@ -71,7 +71,7 @@ class Model:
         place = self.outline[symbol].place
         if not place or place.file not in self.project.editable:
             return None
-        return self.project.function_at(place, lambda_="Ul" in symbol and "lambda" in names.instance(symbol))
+        return self.project.function_at(place, lambda_="Ul" in symbol and names.is_lambda(symbol))
 
     def shapes(self, cuts: Cuts) -> dict[str, Shape]:
         shapes = dict(self.uncut)

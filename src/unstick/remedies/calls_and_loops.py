@@ -18,7 +18,8 @@ _PROPOSED = 5
 def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
     model = suspect.model
     chosen: list[cuts.Plan] = []
-    for plan in suspect.plans:
+    single = [plan for plan in suspect.plans if len(plan.cuts) == 1]
+    for plan in dict.fromkeys([*suspect.plans[:1], *single[:1], *suspect.plans]):
         # A plan that only adds to a better one, or shifts its numbers a second time, teaches nothing new.
         alike = sum(_places(plan) == _places(other) for other in chosen)
         if model and len(chosen) < _PROPOSED and alike < 2 and not any(other.cuts < plan.cuts for other in chosen):
@@ -29,7 +30,7 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
                 Change(cuts.edits_for(model, plan.cuts)),
                 slowdown=1 + plan.overhead,
                 notes=(CONTRACTION,),
-                rolls_loops=any(cut.loop for cut in plan.cuts),
+                only_hints=True,
             )
 
 

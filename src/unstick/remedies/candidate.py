@@ -23,7 +23,7 @@ class Candidate:
     slowdown: float = 1.0  # what the kernel's time is expected to be multiplied by
     risk: str | None = None  # set where the meaning cannot be shown to be kept
     notes: tuple[str, ...] = ()
-    rolls_loops: bool = False  # an array that was in registers may now be in memory
+    only_hints: bool = False  # the code is as written, so its spills and stack can be held against its rivals'
     parallel: bool = False  # it saves waiting, not CPU time
 
 
@@ -48,6 +48,6 @@ def combined(parts: Iterable[Candidate]) -> Candidate:
         max(part.slowdown for part in parts),
         "; ".join(part.risk for part in parts if part.risk) or None,
         tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-        any(part.rolls_loops for part in parts),
+        all(part.only_hints for part in parts),
         any(part.parallel for part in parts),
     )

@@ -18,7 +18,7 @@ from unstick.units import duration
 
 TOO_SLOW = 2.0  # a kernel this many times slower is never recommended
 _FLOOR_SECONDS = 0.6  # the host's share of any compile
-_EDIT_PENALTY, _FLAG_PENALTY = 0.03, 0.3  # a flag changes every kernel of the file
+_EDIT_PENALTY, _FLAG_PENALTY = 0.08, 0.3  # a flag changes every kernel of the file
 
 
 @dataclass
@@ -34,6 +34,11 @@ class Entry:
     @property
     def eligible(self) -> bool:
         return not self.candidate.risk and (self.measured_slowdown or self.slowdown) < TOO_SLOW
+
+    def is_worth_it(self, original_seconds: float) -> bool:
+        """Whether the time saved makes up for a slower kernel."""
+        slowdown = self.measured_slowdown or self.slowdown
+        return slowdown <= speed.SAME_SPEED or self.score < math.log(_FLOOR_SECONDS + original_seconds) + 0.5
 
     @property
     def seconds(self) -> float:
@@ -59,8 +64,9 @@ class Contest:
     failures: dict[str, Attempt] = field(default_factory=dict)
 
     def ranked(self) -> list[Entry]:
-        rivals = [entry.outcome for entry in self.entries] + [self.case.baseline]
-        for entry in self.entries:
+        hinted = [entry for entry in self.entries if entry.candidate.only_hints]
+        for entry in hinted:
+            rivals = [self.case.baseline, *(rival.outcome for rival in hinted)]
             entry.slowdown = speed.slowdown(entry.candidate, entry.outcome, rivals)
         return sorted(self.entries, key=lambda entry: (not entry.eligible, entry.score))
 
@@ -85,15 +91,19 @@ class Contest:
             return ()
         return tuple(cost for cost in self.case.baseline.stages if cost.stage == HOST_FRONT_END and cost.finished)
 
+    @property
+    def _listing_time(self) -> float:
+        return 0.3 * self.lab.options.slow_time + 3 * sum(cost.cpu for cost in self.host_front_end)
+
     def _to_win(self, candidate: Candidate) -> float:
         """The CPU time past which it can neither beat the leader nor be worth listing beside it."""
         leaders = [entry for entry in self.entries if entry.eligible]
         if not leaders:
-            return math.inf
+            return math.inf if candidate.slowdown < TOO_SLOW and not candidate.risk else self._listing_time
         leader = min(leaders, key=lambda entry: entry.score)
         advantage = min(leader.slowdown / candidate.slowdown, 2) ** SPEED_WEIGHT if not candidate.risk else 0
         # One that cannot win is given less time, the slower the leader is.
-        listing = min(1.5 * leader.outcome.cpu + 1, max(0.3 * self.lab.options.slow_time, 0.5 * leader.outcome.cpu))
+        listing = min(1.5 * leader.outcome.cpu + 1, max(self._listing_time, 0.5 * leader.outcome.cpu))
         return max(listing, (leader.outcome.cpu + _FLOOR_SECONDS) * min(advantage, 8))
 
     def _record(self, candidate: Candidate, outcome: Outcome) -> None:

@@ -17,9 +17,10 @@ _PARALLEL_GAIN = 1.5
 
 
 class Finals:
-    def __init__(self, lab: Lab, before: Outcome, runner: Runner | None) -> None:
+    def __init__(self, lab: Lab, before: Outcome, expected_seconds: float, runner: Runner | None) -> None:
         self._lab, self._runner = lab, runner
         self.before = before  # the most that is known of the original
+        self._expected_seconds = expected_seconds  # if it were left to run
         self.reference: Reference | None = None
         self.failures: list[Attempt] = []
         self._whole_original: Outcome | None = None
@@ -28,7 +29,7 @@ class Finals:
         """`entries` are ranked. Those that fail are taken out of the list."""
         if self._runner:
             return self._choose_by_running(entries, self._runner)
-        for entry in [entry for entry in entries if entry.eligible][:_FINALISTS]:
+        for entry in [entry for entry in entries if self._recommendable(entry)][:_FINALISTS]:
             if self._confirm(entry, entries) and self._helps(entry, entries):
                 return entry
         return None
@@ -47,6 +48,10 @@ class Finals:
             else:
                 self.failures.append(Attempt(candidate.title, failure(outcome)))
         return entries
+
+    def _recommendable(self, entry: Entry) -> bool:
+        seconds = self.before.device_cpu if self.before.finished else self._expected_seconds
+        return entry.eligible and entry.is_worth_it(seconds)
 
     def _request(self) -> Request:
         return Request(Scope.WHOLE, keep=bool(self._runner))
@@ -120,13 +125,15 @@ class Finals:
         for entry in timed:
             entry.measured_slowdown = (entry.kernel_time or 1e-9) / (yardstick or 1e-9)
         entries.sort(key=lambda entry: (entry.kernel_time is None, not entry.eligible, entry.score))
-        return next((it for it in list(entries) if it in timed and it.eligible and self._helps(it, entries)), None)
+        return next(
+            (it for it in list(entries) if it in timed and self._recommendable(it) and self._helps(it, entries)), None
+        )
 
 
 def _gains(before: Outcome, after: Outcome) -> bool:
     if before.device_cpu >= _GAIN * after.device_cpu:
         return True
-    no_slower = before.ending == Ending.OUT_OF_MEMORY or after.device_cpu <= 1.2 * before.device_cpu
+    no_slower = before.ending == Ending.OUT_OF_MEMORY or after.device_cpu <= 1.5 * before.device_cpu
     return no_slower and before.device_memory >= _GAIN * after.device_memory
 
 

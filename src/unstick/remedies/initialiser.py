@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from tree_sitter import Node
+
 from unstick.blame.initialisers import large_initialisers
 from unstick.blame.records import Cause
 from unstick.blame.suspect import Suspect
@@ -19,11 +21,12 @@ from unstick.remedies.patch import tree_root
 from unstick.source.aggregates import Aggregates, Initialised, Record
 from unstick.source.edits import Edit
 from unstick.source.lexing import NAME
-from unstick.source.syntax import Project, descendants
+from unstick.source.syntax import Project, Source, descendants
 from unstick.trials.capture import Capture
 from unstick.trials.records import Change
 
 _SOURCES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".cxx", ".inl", ".hip")
+_EMPTY_BRACES = re.compile(rb"\](\s*=?\s*\{\s*\})\s*;")
 _MOST_FILES = 20_000
 
 
@@ -38,7 +41,7 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
         is_array = b"[" in source.of(found.declarator).partition(b"=")[0].partition(b"{")[0]
         if is_array:
             yield from _static_table(found)
-            yield from _array_in_holder(found)
+            yield from _array_in_holder(found, aggregates)
         elif found.record:
             yield from _constructor(found.record, aggregates, capture)
 
@@ -67,8 +70,9 @@ def _constructor(record: Record, aggregates: Aggregates, capture: Capture) -> It
         risk = "its base class would no longer be zeroed"
     elif user := _needs_an_aggregate(record, capture, in_header):
         risk = f"{record.name.decode()} stops being an aggregate, which {user} may rely on"
-    edit = source.insert_lines(record.body.end_byte - 1, lines)
-    yield Candidate(f"a constructor for {record.name.decode()}", "initialiser", Change((edit,)), risk=risk)
+    braces = (edit for field in record.fields for edit in _without_needless_braces(source, field, aggregates))
+    edits = (*braces, source.insert_lines(record.body.end_byte - 1, lines))
+    yield Candidate(f"a constructor for {record.name.decode()}", "initialiser", Change(edits), risk=risk)
 
 
 def _needs_an_aggregate(record: Record, capture: Capture, in_header: bool) -> str | None:
@@ -101,22 +105,38 @@ def _static_table(found: Initialised) -> Iterator[Candidate]:
         yield Candidate("the table made static", "initialiser", Change((source.edit(start, start, b"static "),)))
 
 
-def _array_in_holder(found: Initialised) -> Iterator[Candidate]:
+def _array_in_holder(found: Initialised, aggregates: Aggregates) -> Iterator[Candidate]:
     source, statement = found.function.source, found.statement
     name = NAME.findall(source.of(found.declarator))[0]
-    measured = re.search(
-        rb"decltype\s*\(\s*%s\b|\[\s*=|\[[^\]]*\b%s\s*[,\]]" % (name, name), source.of(found.function.body)
-    )
+    copied = rb"decltype\s*\(\s*%s\b|\[\s*=|[\[,]\s*%s\s*[,\]]" % (name, name)
     value = b"".join(source.of(found.declarator.child_by_field_name("value")).split())
-    if len(statement.children_by_field_name("declarator")) > 1 or value not in (b"", b"{}") or measured:
+    if len(statement.children_by_field_name("declarator")) > 1 or value not in (b"", b"{}"):
+        return
+    if re.search(copied, source.of(found.function.body)):
         return
     indent, holder = source.indent_at(statement.start_byte), name + b"_holder"
     kind = holder.title().replace(b"_", b"")
-    closing = b" %s() {} } %s;\n%sauto& %s = %s.%s;" % (kind, holder, indent, name, holder, name)
-    edits: tuple[Edit, ...] = (
+    space = b"__host__ " * found.function.on_host + b"__device__"
+    closing = b" %s %s() {} } %s;\n%sauto& %s = %s.%s;" % (space, kind, holder, indent, name, holder, name)
+    edits = (
         source.edit(statement.start_byte, statement.start_byte, b"struct %s { " % kind),
-        source.edit(
-            statement.end_byte, statement.end_byte, (b" __host__" * found.function.on_host + b" __device__") + closing
-        ),
+        *_without_needless_braces(source, statement, aggregates),
+        source.edit(statement.end_byte, statement.end_byte, closing),
     )
     yield Candidate(f"{name.decode()} initialised by a constructor", "initialiser", Change(edits))
+
+
+def _without_needless_braces(source: Source, declaration: Node, aggregates: Aggregates) -> Iterator[Edit]:
+    """`= {}` on an array is a copy from a table, at twice the cost of running each element's defaults."""
+    element = aggregates.record_of(source, declaration)
+    braces = _EMPTY_BRACES.search(source.code, declaration.start_byte, declaration.end_byte)
+    if element and braces and b"*" not in source.of(declaration).partition(b"[")[0] and _is_all_defaults(element):
+        yield source.edit(*braces.span(1), b"")
+
+
+def _is_all_defaults(record: Record) -> bool:
+    fields = [(field, field.children_by_field_name("declarator")) for field in record.fields]
+    has_base = any(child.type == "base_class_clause" for child in record.node.children)
+    has_constructor = re.search(rb"\b%s\s*\(" % record.name, record.source.of(record.body))
+    complete = all(len(field.children_by_field_name("default_value")) == len(names) > 0 for field, names in fields)
+    return complete and not has_base and not has_constructor

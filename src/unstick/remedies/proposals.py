@@ -7,6 +7,7 @@ from unstick.blame.diagnose import Case
 from unstick.blame.records import Cause
 from unstick.remedies import calls_and_loops, comparisons, const_chain, initialiser, maths_wrappers, rolling, splitting
 from unstick.remedies.candidate import Candidate, Remedy, combined
+from unstick.remedies.speed import SAME_SPEED
 from unstick.source.edits import ConflictError
 from unstick.source.syntax import Project
 from unstick.toolchains import registry
@@ -23,7 +24,7 @@ REMEDIES: tuple[Remedy, ...] = (
     comparisons,
 )
 
-_KEEPS_SPEED = 1.06
+
 _MOST_COMBINATIONS = 12
 
 
@@ -32,7 +33,7 @@ def source_changes(case: Case, project: Project, capture: Capture) -> list[Candi
     choices: list[list[Candidate | None]] = []
     for suspect in case.suspects:
         proposed = [candidate for remedy in REMEDIES for candidate in remedy.propose(suspect, project, capture)]
-        good = [it for it in proposed if not it.risk and it.slowdown <= _KEEPS_SPEED]
+        good = [it for it in proposed if not it.risk and it.slowdown <= SAME_SPEED]
         rest = sorted((it for it in proposed if it not in good), key=lambda it: (bool(it.risk), it.slowdown))
         # A lesser cause may be best left alone.
         choices.append([*good, *rest] if suspect is case.suspects[0] else [*good[:1], None, *good[1:], *rest])

@@ -27,10 +27,11 @@ _LEAST_WORK = 400  # a run that compiles to less is left alone
 _LONG_SUM = 12
 _UNROLLED_WORK = 120
 _STEP = b"    "
-_TABLE_READ, _ALREADY_SPILLED = 1, 0.3
+_ALREADY_SPILLED = 0.65  # the share of the array's traffic that a function out of registers had before
 _FETCH_BOUND = 1.25  # straight code far larger than the instruction cache runs about this much slower than a loop
 
 Shape = tuple[bytes | Slot, ...]
+Column = tuple[bytes, bytes, tuple[bytes, ...]]  # a field's name, its type and its values
 
 
 def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
@@ -45,9 +46,9 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
         return
     roller = _Roller(scalars, block, runs)
     edits = roller.edits()
-    spilled = _ALREADY_SPILLED if speed.live_bytes(scalars) > speed.REGISTER_BYTES else 1
-    added = roller.table_reads * _TABLE_READ + roller.array_accesses * speed.MEMORY_ACCESS * spilled
-    slowdown = max(1, (1 + added / speed.work_of(scalars.tokens)) / _FETCH_BOUND)
+    work, accesses = speed.work_of(scalars.tokens), roller.array_accesses * speed.MEMORY_ACCESS
+    spills = _ALREADY_SPILLED * accesses * (speed.live_bytes(scalars) > speed.REGISTER_BYTES)
+    slowdown = max(1, (work + accesses + roller.table_reads) / (work + spills) / _FETCH_BOUND)
     count = sum(len(row.statements) for run in runs for row in run)
     title = f"{count:,} statements of {function.name}() rolled into a loop over a table"
     yield Candidate(title, "rolling", Change(edits), slowdown, notes=(CONTRACTION,))
@@ -117,64 +118,62 @@ class _Roller:
 
     def _loop(self, run: list[Row]) -> list[bytes]:
         shapes = _by_shape(run)
-        step, row = self._name(b"step"), self._name(b"row")
-        lines, bodies = [], []
+        step, row, table = self._name(b"step"), self._name(b"row"), self._name(b"rows")
+        fields: dict[bytes, bytes] = {b"kind": b"int"} if len(shapes) > 1 else {}
+        entries: dict[int, dict[bytes, bytes]] = {}
+        cases = []
         for number, like in enumerate(shapes.values()):
-            suffix = b"%d" % number if len(shapes) > 1 else b""
-            table, counter = self._name(b"rows" + suffix), self._name(b"next" + suffix) if suffix else step
-            fields, body = self._body(like, row, step if not suffix else None)
-            if fields:
-                members = b" ".join(b"%s %s;" % (kind, name) for name, kind, _ in fields)
-                entries = (
-                    b"{%s}," % b", ".join(entry) for entry in zip(*(values for *_, values in fields), strict=True)
-                )
-                lines += [b"static const struct { %s } %s[] = {" % (members, table), *_indented(list(entries)), b"};"]
-                lines += [b"int %s = 0;" % counter] * bool(suffix)
-                body.insert(0, b"const auto& %s = %s[%s];" % (row, table, counter + b"++" * bool(suffix)))
-            bodies.append(body)
-        unroll = max(1, min(8, int(_UNROLLED_WORK * len(run) / _work(self._scalars, run))))
+            columns, body = self._body(like, row, step if len(shapes) == 1 else None)
+            fields |= {name: kind for name, kind, _ in columns}
+            for at, one in enumerate(like):
+                entries[id(one)] = {b"kind": b"%d" % number} | {name: values[at] for name, _, values in columns}
+            cases += [b"case %d: {" % number, *_indented([*body, b"break;"]), b"}"]
         if len(shapes) > 1:
-            numbers, kinds = {shape: number for number, shape in enumerate(shapes)}, self._name(b"kinds")
-            listed = _wrapped([b"%d," % numbers[row.shape] for row in run])
-            lines += [b"static const unsigned char %s[] = {" % kinds, *_indented(listed), b"};"]
-            cases = [[b"case %d: {" % n, *_indented([*body, b"break;"]), b"}"] for n, body in enumerate(bodies)]
-            bodies, unroll = (
-                [[b"switch (%s[%s]) {" % (kinds, step), *(line for case in cases for line in case), b"}"]],
-                1,
-            )
+            body = [b"switch (%s.kind) {" % row, *cases, b"}"]
+        unroll = max(1, min(8, int(_UNROLLED_WORK * len(run) / _work(self._scalars, run)))) if len(shapes) == 1 else 1
+        lines = []
+        if fields:
+            self.table_reads += len(fields) * len(run)
+            order = sorted(fields, key=lambda name: (fields[name] != b"double", name))
+            listed = [b"{%s}," % b", ".join(entries[id(one)].get(name, b"0") for name in order) for one in run]
+            members = b" ".join(b"%s %s;" % (fields[name], name) for name in order)
+            ahead = self._name(b"next_row")
+            lines += [
+                b"static const struct { %s } %s[%d] = {" % (members, table, len(run) + 1),
+                *_indented(listed),
+                b"};",
+            ]
+            lines.append(b"auto %s = %s[0];  // read one step early, which hides the load" % (ahead, table))
+            body = [b"const auto %s = %s;" % (row, ahead), b"%s = %s[%s + 1];" % (ahead, table, step), *body]
         header = b"for (int %s = 0; %s < %d; %s++) {" % (step, step, len(run), step)
-        return [*lines, b"#pragma unroll %d" % unroll, header, *_indented(bodies[0]), b"}"]
+        return [*lines, b"#pragma unroll %d" % unroll, header, *_indented(body), b"}"]
 
-    def _body(
-        self, like: list[Row], row: bytes, step: bytes | None
-    ) -> tuple[list[tuple[bytes, bytes, tuple[bytes, ...]]], list[bytes]]:
-        """The table's fields, each with its type and values, and the statements that use them."""
-        fields: dict[tuple[bytes, tuple[bytes, ...]], bytes] = {}
+    def _body(self, like: list[Row], row: bytes, step: bytes | None) -> tuple[list[Column], list[bytes]]:
+        """The table's columns for one shape, and the statements that use them."""
+        names: dict[tuple[bytes, tuple[bytes, ...]], bytes] = {}
 
-        def column(kind: bytes, values: tuple[bytes, ...], stem: bytes) -> bytes:
+        def column(kind: bytes, values: tuple[bytes, ...]) -> bytes:
             if len(set(values)) == 1:
                 return b"(%s)" % values[0] if values[0].startswith(b"-") else values[0]
             if step and kind == b"int" and all(int(value) == int(values[0]) + at for at, value in enumerate(values)):
                 return step if values[0] == b"0" else b"(%s + %s)" % (values[0], step)
-            return b"%s.%s" % (row, fields.setdefault((kind, values), stem + b"%d" % len(fields)))
+            name = kind[:1] + b"%d" % sum(other == kind for other, _ in names)
+            return b"%s.%s" % (row, names.setdefault((kind, values), name))
 
         texts = []
         for slot, values in _columns(like):
             if slot.role == "number":
-                texts.append(column(slot.type, values, b"number"))
+                texts.append(column(slot.type, values))
             elif slot.role == "local" or (len(set(values)) == 1 and values[0] not in self._rolled):
                 texts.append(values[0] if slot.role == "read" else self._name(b"local%d" % slot.number))
             else:
-                index = column(b"int", tuple(b"%d" % self._arrays.index[name] for name in values), b"index")
+                index = column(b"int", tuple(b"%d" % self._arrays.index[name] for name in values))
                 texts.append(b"%s[%s]" % (self._arrays.array_of(slot.type), index))
                 self.array_accesses += len(like)
-        self.table_reads += len(fields) * len(like)
         filled = iter(texts)
-        items = zip(like[0].shape, like[0].gaps, strict=True)
-        text = b"".join(
-            (next(filled) if isinstance(item, Slot) else item) + (b"\n" if item == b";" else gap) for item, gap in items
-        )
-        return [(name, kind, values) for (kind, values), name in fields.items()], text.splitlines()
+        words = (next(filled) if isinstance(item, Slot) else item for item in like[0].shape)
+        text = b"".join(word + (b"\n" if word == b";" else gap) for word, gap in zip(words, like[0].gaps, strict=True))
+        return [(name, kind, values) for (kind, values), name in names.items()], text.splitlines()
 
     def _sums(self, spans: list[tuple[int, int]]) -> tuple[list[Edit], list[bytes]]:
         """Long chains of + and - over rolled values, and the table and lambda that add them up."""

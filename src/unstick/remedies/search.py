@@ -1,6 +1,7 @@
 """`fix`: from a diagnosis to a confirmed change and its alternatives."""
 
 import contextlib
+import math
 import time
 
 from unstick.blame.diagnose import Diagnosis
@@ -32,15 +33,13 @@ def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[Fix
             waiting = [it for it in waiting if it.change.edits and not it.risk and it.slowdown < 1.5][: lab.slots]
             waiting *= lab.time_left > 3 * _ROUNDS[-1] * lab.options.slow_time
     entries = _across_units(contests)
-    finals = Finals(lab, diagnosis.baseline, runner)
-    best = finals.choose(entries)
     growth = next((finding.growth for finding in diagnosis.report.findings if finding.growth), None)
-    could_end = not growth or growth.seconds < 4 * lab.options.slow_time
-    if (
-        not best
-        and could_end
-        and not any(suspect.in_front_end for case in diagnosis.cases for suspect in case.suspects)
-    ):
+    finals = Finals(lab, diagnosis.baseline, growth.seconds if growth else math.inf, runner)
+    best = finals.choose(entries)
+    has_work_to_spread = len(capture.survey.units) > 1 or any(
+        it.share < 0.7 or it.instances > 4 for it in diagnosis.report.kernels[:1]
+    )
+    if not best and has_work_to_spread and (not growth or growth.seconds < 4 * lab.options.slow_time):
         threaded = finals.in_parallel(candidate for candidate in flags if candidate.parallel)
         best = finals.choose(threaded) if threaded else None
         entries += threaded

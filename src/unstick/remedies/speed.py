@@ -9,12 +9,13 @@ from unstick.source.lexing import Token
 from unstick.source.scalars import MATHS, Scalars
 from unstick.trials.records import Outcome
 
+SAME_SPEED = 1.06
 REGISTER_BYTES = 800  # what a thread can keep in registers
 MEMORY_ACCESS = 6  # a load or store of local memory, in arithmetic instructions
 _ARRAYS_LEFT_REGISTERS = 0.4
 _SPILL_BYTES_TO_DOUBLE = 40_000
 
-# Instructions that run, in single precision.
+# Instructions that run, in single precision. Double precision takes about twice as long.
 _WORK = (
     (re.compile(rb"powf?|[lt]gammaf?"), 80),
     (re.compile(rb"a?(?:sin|cos|tan)\w*|erfc?f?|log\w*|cbrtf?"), 25),
@@ -36,7 +37,8 @@ def work_of(tokens: Iterable[Token]) -> float:
 
 @cache
 def weight_of(word: bytes) -> float:
-    return next((weight for form, weight in _WORK if form.fullmatch(word)), 0)
+    is_double = word[:1].isalpha() and not word.endswith(b"f")
+    return next((weight * (1 + is_double) for form, weight in _WORK if form.fullmatch(word)), 0)
 
 
 def live_bytes(scalars: Scalars) -> int:
@@ -60,7 +62,7 @@ def slowdown(candidate: Candidate, outcome: Outcome, rivals: list[Outcome]) -> f
         spills = [it.spill_stores + it.spill_loads + it.callee_spills for it in (kernel, *others)]
         factor = 1 + min(0.5, (spills[0] - min(spills)) / _SPILL_BYTES_TO_DOUBLE)
         arrays = [max(0, it.stack - it.spill_stores) for it in (kernel, *others)]
-        if candidate.rolls_loops and 32 < (moved := arrays[0] - min(arrays)) <= REGISTER_BYTES:
+        if 32 < (moved := arrays[0] - min(arrays)) <= REGISTER_BYTES:
             factor *= 1 + _ARRAYS_LEFT_REGISTERS * moved / arrays[0]
         estimate = max(estimate, candidate.slowdown * factor)
     return estimate

@@ -23,7 +23,7 @@ def render_why(page: Page, report: WhyReport, compile_words: Sequence[str]) -> N
 def render_diagnosis(page: Page, report: WhyReport) -> None:
     page.line(headline(report), "bold")
     if report.stopped_in and report.stopped_in != report.stage:
-        page.line(f"{report.stage} comes next and, going by trials at smaller sizes, will take longer still.")
+        page.line(f"Over the whole compile {report.stage} will cost most, going by trials at smaller sizes.")
     if report.message:
         page.line("  " + "\n  ".join(report.message.strip().splitlines()[-6:]), "dim")
     for rank, finding in enumerate(report.findings):
