@@ -148,8 +148,9 @@ class Function:
     @cached_property
     def declarator(self) -> Node | None:
         """The name with its parameters."""
-        kinds = ("function_declarator", "abstract_function_declarator")
-        return next(descendants(self.node, *kinds, stop=("compound_statement", "parameter_list")), None)
+        if self.is_lambda:
+            return self.node.child_by_field_name("declarator")
+        return next(descendants(self.node, "function_declarator", stop=("compound_statement", "parameter_list")), None)
 
     @cached_property
     def name(self) -> str:
