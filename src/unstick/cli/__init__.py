@@ -18,16 +18,21 @@ _FOR_THE_PARSER = (*VERBS, "-h", "--help", "--version", "--completion")
 
 
 def main(arguments: list[str] | None = None) -> int:
+    is_program = arguments is None
     arguments = sys.argv[1:] if arguments is None else arguments
     if sys.platform != "linux":
         advice = "On Windows, install WSL 2 and run unstick and the compiler inside it."
         print("unstick runs on Linux.", advice if sys.platform in ("win32", "cygwin") else "", file=sys.stderr)
         return 2
     try:
+        if is_program and (name := os.path.basename(sys.argv[0])) in _compiler_names():
+            from unstick.cli import launcher
+
+            return _leave(launcher.run_as(name, arguments))
         if arguments and arguments[0] not in _FOR_THE_PARSER:
             from unstick.cli import launcher
 
-            return launcher.run(arguments)
+            return _leave(launcher.run(arguments)) if is_program else launcher.run(arguments)
         from unstick.cli import verbs
 
         return verbs.run(arguments)
@@ -38,3 +43,14 @@ def main(arguments: list[str] | None = None) -> int:
     except (UnstickError, OSError) as error:
         print(f"unstick: {error}", file=sys.stderr)
     return 2
+
+
+def _compiler_names() -> list[str]:
+    from unstick.toolchains.launch import DRIVERS
+
+    return list(DRIVERS)
+
+
+def _leave(status: int) -> int:
+    """Without Python's tidying up, which is a tenth of what the launcher costs."""
+    os._exit(status)

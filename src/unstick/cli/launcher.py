@@ -4,34 +4,64 @@ import os
 import sys
 
 from unstick.errors import UsageError
+from unstick.guarding.call import read_call
 from unstick.guarding.compile import run_guarded
+from unstick.process.child import GUARDED, become
 from unstick.process.procfs import restore_locale
 from unstick.process.signals import Relay, die_of
 from unstick.process.supervise import Limits
+from unstick.toolchains import launch
 from unstick.units import UNLIMITED, parse_bytes, parse_seconds
 
 VARIABLES = {"--max-time": "UNSTICK_MAX_TIME", "--max-memory": "UNSTICK_MAX_MEMORY"}
+_BEHIND_SCCACHE = " (if sccache made this call, put unstick in front of it: unstick sccache nvcc ...)"
 
 
 def run(arguments: list[str]) -> int:
-    given = {option: os.environ.get(variable, "") for option, variable in VARIABLES.items()}
-    arguments = list(arguments)
-    while arguments and arguments[0].startswith("-") and (word := arguments.pop(0)) != "--":
-        option, equals, value = word.partition("=")
-        if option not in given:
-            raise UsageError(f"unknown option {option}; see unstick --help")
-        given[option] = value if equals or not arguments else arguments.pop(0)
-    if not arguments:
-        raise UsageError("give the compile command, as in: unstick --max-time 90s nvcc -c kernel.cu")
+    given, command = _parse(arguments)
     limits = Limits(
         wall=parse_seconds(given["--max-time"]) if given["--max-time"] else UNLIMITED,
         memory=parse_bytes(given["--max-memory"]) if given["--max-memory"] else UNLIMITED,
     )
     restore_locale()
+    command[0] = launch.find_program(command[0])
+    if launch.uses_shared_server(command[0]):
+        _hand_to_server(command, given)
+    if read_call(command).is_query or (GUARDED in os.environ and limits == Limits()):
+        become(command, {**os.environ, GUARDED: "1"})
     with Relay() as relay:
-        guarded = run_guarded(arguments, limits, relay)
+        guarded = run_guarded(command, limits, relay)
         if guarded.explanation:
             print(guarded.explanation, file=sys.stderr, flush=True)
     if guarded.status < 0:
         die_of(-guarded.status)
     return guarded.status
+
+
+def run_as(name: str, arguments: list[str]) -> int:
+    """For a link to unstick that has a compiler's name, where only one executable can be given."""
+    myself = os.path.realpath(sys.argv[0])
+    folders = os.environ.get("PATH", os.defpath).split(":")
+    others = [folder for folder in folders if os.path.realpath(os.path.join(folder, name)) != myself]
+    return run(["--", launch.find_program(name, search_path=":".join(others)), *arguments])
+
+
+def _parse(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
+    given = {option: os.environ.get(variable, "") for option, variable in VARIABLES.items()}
+    arguments = list(arguments)
+    while arguments and arguments[0].startswith("-") and (word := arguments.pop(0)) != "--":
+        option, equals, value = word.partition("=")
+        if option not in given:
+            raise UsageError(f"unknown option {option}; see unstick --help{_BEHIND_SCCACHE * (option == '-E')}")
+        given[option] = value if equals or not arguments else arguments.pop(0)
+    if not arguments:
+        raise UsageError("give the compile command, as in: unstick --max-time 90s nvcc -c kernel.cu")
+    return given, arguments
+
+
+def _hand_to_server(command: list[str], given: dict[str, str]) -> None:
+    """sccache's server runs the compiler with its client's environment, and so it is guarded in there."""
+    from unstick.guarding.interception import for_shared_server
+
+    limits = {VARIABLES[option]: value for option, value in given.items() if value}
+    become(command, for_shared_server({**os.environ, **limits}))

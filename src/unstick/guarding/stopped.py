@@ -6,7 +6,10 @@ import shlex
 import stat
 
 from unstick.errors import UnstickError
+from unstick.guarding.call import Call, from_compiler
 from unstick.guarding.likely import likely_kernels
+from unstick.guarding.live import doing, printable
+from unstick.process.policy import Pool
 from unstick.process.supervise import Limits, Stop, Usage
 from unstick.toolchains import launch, ptxas, registry
 from unstick.toolchains.base import Command
@@ -17,9 +20,11 @@ _LONGEST_SHOWN_COMMAND = 160
 _CLOCK_STEP = 0.02  # file times lag the clock by up to a tick
 
 
-def remove_partial_outputs(argv: list[str], began: float) -> None:
+def remove_partial_outputs(call: Call, began: float) -> None:
     """make would trust them. An older output, which this compile never touched, stays."""
-    argv = _from_compiler(argv)
+    if not call.is_compile:
+        return
+    argv = from_compiler(call.argv)
     with contextlib.suppress(UnstickError):
         for path in registry.load(registry.known_by_name(argv[0]) or "nvcc").outputs(argv):
             with contextlib.suppress(OSError):
@@ -28,34 +33,42 @@ def remove_partial_outputs(argv: list[str], began: float) -> None:
                     os.unlink(path)
 
 
-def explain(argv: list[str], usage: Usage, limits: Limits) -> str:
-    stage = usage.busiest
-    reason = {
+def reason(stop: Stop | None, limits: Limits, short_in: Pool | None) -> str:
+    return {
         Stop.TIME: f"at the time limit of {duration(limits.wall)}",
-        Stop.MEMORY: f"at the memory limit of {size(limits.memory)}",
+        Stop.MEMORY: f"at the memory limit of {size(short_in.capacity if short_in else limits.memory)}",
         Stop.HOST_MEMORY: "before the machine ran out of memory",
-    }.get(usage.stop or Stop.CANCELLED, "on request")
-    lines = [f"unstick: stopped the compile {reason}, after {duration(usage.wall)} and {size(usage.peak_memory)}."]
-    if stage:
-        arch = launch.architecture_of(stage.argv)
-        figures = f"{duration(stage.cpu)} of CPU, {size(stage.peak_memory)}"
-        lines.append(f"  Stuck in {stage.name}{f' for {arch}' * bool(arch)}: {figures}.")
+    }.get(stop or Stop.CANCELLED, "on request")
+
+
+def explain(call: Call, usage: Usage, limits: Limits, short_in: Pool | None, next_command: str) -> str:
+    why = reason(usage.stop, limits, short_in)
+    what = "compile" if call.is_compile else "command"
+    lines = [f"unstick: stopped the {what} {why}, after {duration(usage.wall)} and {size(usage.peak_memory)}."]
+    if call.source:
+        alone = ", which does not fit even with no other compile running" * bool(short_in and call.repeatable)
+        lines.append(f"  File: {printable(call.source)}{alone}")
+    if stage := usage.busiest:
+        lines.append(f"  Stuck in {doing(usage)}: {duration(stage.cpu)} of CPU, {size(stage.peak_memory)}.")
         if kernels := likely_kernels(stage):
-            lines.append(f"  Likeliest kernel{'s' * (len(kernels) > 1)}: {'; '.join(kernels)}")
-    lines.append(f"  Next: {next_command(argv)}")
+            lines.append(f"  Likeliest kernel{'s' * (len(kernels) > 1)}: {printable('; '.join(kernels))}")
+    if next_command:
+        lines.append(f"  Next: {next_command}")
     return "\n".join(lines)
 
 
-def next_command(argv: list[str], verb: str = "fix") -> str:
-    """Saves the compile, and gives the command that takes it up."""
-    argv = _from_compiler(argv)
+def next_command(call: Call, in_build: bool) -> str:
+    """Saves the compile, and gives the command that takes it up. A build's compiles run in folders of their own."""
+    if not call.searchable:
+        return ""
+    argv, verb = from_compiler(call.argv), "why" if in_build else "fix"
     passing = ptxas.input_of(argv, ".") if registry.known_by_name(argv[0]) == "ptxas" else None
     shown = f"unstick {verb} -- {shlex.join([as_typed(argv[0]), *argv[1:]])}"
     try:
         name, _ = saved.save(Command.here(argv), passing)
     except (OSError, UnicodeError):
         return shown
-    return f"unstick {verb} --saved {name}" if passing or len(shown) > _LONGEST_SHOWN_COMMAND else shown
+    return f"unstick {verb} --saved {name}" if in_build or passing or len(shown) > _LONGEST_SHOWN_COMMAND else shown
 
 
 def as_typed(program: str) -> str:
@@ -64,7 +77,3 @@ def as_typed(program: str) -> str:
         if launch.find_program(os.path.basename(program)) == program:
             return os.path.basename(program)
     return program
-
-
-def _from_compiler(argv: list[str]) -> list[str]:
-    return argv[1:] if os.path.basename(argv[0]) in launch.CACHES and argv[1:] else argv

@@ -5,15 +5,22 @@ import fcntl
 import os
 import select
 import signal
-import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NoReturn
 
 from unstick.process.procfs import Process, Tree
 
+# Set for what a guard or a search runs, so that a launcher inside it takes no second share of memory.
+GUARDED = "UNSTICK_GUARDED"
+
 
 class Child:
-    """Starts a command in a process group of its own. Without `output` it shares unstick's streams and files."""
+    """Starts a command in a process group of its own.
+
+    With `output` it is cut off from unstick's streams and files. Otherwise it shares them, make's jobserver
+    included, but for the descriptors that `redirected` replaces.
+    """
 
     def __init__(
         self,
@@ -21,20 +28,20 @@ class Child:
         directory: str | None = None,
         environment: Mapping[str, str] | None = None,
         output: tuple[int, int] | None = None,
+        redirected: Mapping[int, int] | None = None,
     ) -> None:
         self.started = time.monotonic()
-        self._popen = subprocess.Popen(
-            argv,
-            cwd=directory,
-            env=environment,
-            stdin=subprocess.DEVNULL if output else None,
-            stdout=output[0] if output else None,
-            stderr=output[1] if output else None,
-            close_fds=bool(output),  # make's jobserver lives in inherited descriptors
-            process_group=0,
-        )
-        self.pid = self._popen.pid
-        self._lifelines = {self.pid: _lifeline(self.pid)}
+        self._popen = None
+        if output:
+            from subprocess import DEVNULL, Popen  # slow to import, and a launcher does without
+
+            self._popen = Popen(
+                argv, cwd=directory, env=environment, stdin=DEVNULL, stdout=output[0], stderr=output[1], process_group=0
+            )
+            self.pid, lifeline = self._popen.pid, _tie(os.pipe(), self._popen.pid)
+        else:
+            self.pid, lifeline = _fork(argv, directory, environment, redirected or {})
+        self._lifelines = {self.pid: lifeline}
         self._exit = os.pidfd_open(self.pid)
         self._poller = select.poll()
         self._poller.register(self._exit, select.POLLIN)
@@ -48,14 +55,22 @@ class Child:
     def __exit__(self, *_: object) -> None:
         if self.status is None:
             self.kill()
-        for descriptor in (self._exit, *(end for ends in self._lifelines.values() for end in ends)):
-            os.close(descriptor)
+        _close(self._exit, *(end for ends in self._lifelines.values() for end in ends))
+
+    def wake_on(self, descriptor: int) -> None:
+        """The next `wait` that finds it readable returns early."""
+        self._poller.register(descriptor, select.POLLIN)
 
     def wait(self, seconds: float) -> bool:
         """Whether the command has ended, waiting for at most that long."""
-        if self.status is None and self._poller.poll(seconds * 1000):
+        ready = dict(self._poller.poll(seconds * 1000)) if self.status is None else {}
+        for descriptor in ready.keys() - {self._exit}:
+            self._poller.unregister(descriptor)
+        if self._exit in ready:
             _, status, usage = os.wait4(self.pid, 0)
-            self.status = self._popen.returncode = os.waitstatus_to_exitcode(status)
+            self.status = os.waitstatus_to_exitcode(status)
+            if self._popen:
+                self._popen.returncode = self.status
             self.cpu = usage.ru_utime + usage.ru_stime
         return self.status is not None
 
@@ -63,15 +78,19 @@ class Child:
         processes = self._tree.read()
         groups = {self.pid, *(process.group for process in processes)} - {os.getpgrp()}
         for group in groups - self._lifelines.keys():
-            with contextlib.suppress(ProcessLookupError):
-                self._lifelines[group] = _lifeline(group)
+            self._lifelines[group] = _tie(os.pipe(), group)
         for group in self._lifelines.keys() - groups:
-            for end in self._lifelines.pop(group):
-                os.close(end)
+            _close(*self._lifelines.pop(group))
         return processes
 
+    def stopped_by(self) -> int | None:
+        """The signal that has suspended the command since the last call."""
+        with contextlib.suppress(ChildProcessError):
+            return (event := os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG)) and event.si_status
+        return None
+
     def send(self, number: int) -> None:
-        for group in self._lifelines:
+        for group in list(self._lifelines):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, number)
 
@@ -86,14 +105,61 @@ class Child:
             time.sleep(0.002)
 
 
-def _lifeline(group: int) -> tuple[int, int]:
-    """A pipe that makes the kernel kill the group when it closes, as it does however unstick ends.
+def send_each(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def become(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> NoReturn:
+    """Replaces this process, with the signals that Python ignores back to normal."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(argv[0], list(argv), os.environ if environment is None else environment)
+
+
+def _fork(
+    argv: Sequence[str], directory: str | None, environment: Mapping[str, str] | None, redirected: Mapping[int, int]
+) -> tuple[int, tuple[int, int]]:
+    """The child ties its own lifeline, so that there is no moment at which it runs without one."""
+    lifeline, (failure, to_parent) = os.pipe(), os.pipe()
+    pid = os.fork()
+    if not pid:
+        try:
+            os.setpgid(0, 0)
+            _tie(lifeline, os.getpid())
+            for descriptor, replacement in redirected.items():
+                os.dup2(replacement, descriptor)
+            if directory:
+                os.chdir(directory)
+            become(argv, environment)
+        except OSError as error:
+            os.write(to_parent, b"%d" % (error.errno or 0))
+        finally:
+            os._exit(127)
+    os.close(to_parent)
+    code = os.read(failure, 16)
+    os.close(failure)
+    if code:
+        os.waitpid(pid, 0)
+        _close(*lifeline)
+        raise OSError(int(code), os.strerror(int(code)), argv[0])
+    return pid, lifeline
+
+
+def _tie(ends: tuple[int, int], group: int) -> tuple[int, int]:
+    """Makes a pipe a lifeline: the kernel kills the group when it closes, as it does however unstick ends.
 
     Closing either end signals the other end's owner, so no watchdog process is needed.
     """
-    ends = os.pipe()
-    for end in ends:
-        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
-        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    with contextlib.suppress(ProcessLookupError):
+        for end in ends:
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
     return ends
+
+
+def _close(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

@@ -18,6 +18,7 @@ _CGROUP_FILES = (
 class Memory(NamedTuple):
     available: int
     capacity: int
+    name: bytes = b"host"
 
     @property
     def spare(self) -> int:
@@ -27,19 +28,22 @@ class Memory(NamedTuple):
 
 def memory() -> Memory:
     """The tightest of the host and the cgroups around this process."""
-    host = _numbers("/proc/meminfo")
-    pools = [Memory(host["MemAvailable:"] * 1024, host["MemTotal:"] * 1024)]
-    for directory in _cgroups("memory"):
-        for limit_file, usage_file, prefix in _CGROUP_FILES:
-            limit = read_text(f"{directory}/{limit_file}").strip()
-            if limit.isdigit() and int(limit) < pools[0].capacity:
-                counts = _numbers(f"{directory}/memory.stat")
-                page_cache = counts.get(f"{prefix}inactive_file", 0) + counts.get(f"{prefix}active_file", 0)
-                used = int(read_text(f"{directory}/{usage_file}") or 0) - page_cache
-                pools.append(Memory(int(limit) - used, int(limit)))
-    return min(pools, key=lambda pool: pool.spare)
+    return min(memories(), key=lambda pool: pool.spare)
 
 
+def memories() -> list[Memory]:
+    """The cgroups that limit this process, innermost first, and then the host."""
+    pools = []
+    for name, directory, (limit_file, usage_file, prefix) in _limiting_cgroups():
+        if (limit := read_text(f"{directory}/{limit_file}").strip()).isdigit():
+            counts = read_text(f"{directory}/memory.stat")
+            page_cache = _number(counts, f"{prefix}inactive_file") + _number(counts, f"{prefix}active_file")
+            used = int(read_text(f"{directory}/{usage_file}") or 0) - page_cache
+            pools.append(Memory(int(limit) - used, int(limit), name))
+    return [*pools, _host_memory()]
+
+
+@cache
 def cores() -> int:
     counts = [len(os.sched_getaffinity(0))]
     for directory in _cgroups("cpu"):
@@ -57,8 +61,26 @@ def machine() -> str:
     return f"{os.uname().machine} {model}"
 
 
-def _numbers(path: str) -> dict[str, int]:
-    return {fields[0]: int(fields[1]) for line in read_text(path).splitlines() if (fields := line.split())}
+def _host_memory() -> Memory:
+    counts = read_text("/proc/meminfo")
+    return Memory(_number(counts, "MemAvailable:") * 1024, _number(counts, "MemTotal:") * 1024)
+
+
+def _number(counts: str, label: str) -> int:
+    following = f"\n{counts}".partition(f"\n{label} ")[2]
+    return int(following.split(None, 1)[0]) if following else 0
+
+
+@cache
+def _limiting_cgroups() -> list[tuple[bytes, str, tuple[str, str, str]]]:
+    capacity = _host_memory().capacity
+    found = []
+    for directory in reversed(_cgroups("memory")):
+        limits = [(read_text(f"{directory}/{files[0]}").strip(), files) for files in _CGROUP_FILES]
+        limit, files = min(((int(text), files) for text, files in limits if text.isdigit()), default=(capacity, None))
+        if files and limit < capacity:
+            found.append((b"c%x" % os.stat(directory).st_ino, directory, files))
+    return found
 
 
 @cache

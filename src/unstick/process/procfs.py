@@ -1,10 +1,12 @@
 """Reads a process tree from /proc. psutil would double the launcher's start-up time."""
 
 import os
+from functools import cache
 from typing import NamedTuple
 
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_CHUNK = 1 << 15
 
 
 class Process(NamedTuple):
@@ -20,10 +22,16 @@ class Process(NamedTuple):
 def read_text(path: str) -> str:
     """Empty where the file is gone, as a process's files are at any moment."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read())
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            content = chunk = os.read(descriptor, _CHUNK)
+            while len(chunk) > _CHUNK // 16:  # /proc can answer a page at a time
+                content += (chunk := os.read(descriptor, _CHUNK))
+        finally:
+            os.close(descriptor)
     except OSError:
         return ""
+    return os.fsdecode(content)
 
 
 def read_process(pid: int) -> Process | None:
@@ -38,6 +46,22 @@ def read_process(pid: int) -> Process | None:
 
 def command_line(pid: int) -> list[str]:
     return read_text(f"/proc/{pid}/cmdline").split("\0")[:-1]
+
+
+def unshared_memory(process: Process) -> int:
+    """Its memory, with each page that forks share divided among them. It is slow to read."""
+    lines = (line.split() for line in read_text(f"/proc/{process.pid}/smaps_rollup").splitlines())
+    sizes = {fields[0]: int(fields[1]) for fields in lines if fields[-1] == "kB"}
+    return min(sizes.get("Pss_Anon:", sizes.get("Pss:", process.memory)) * 1024, process.memory)
+
+
+@cache
+def ancestors() -> set[int]:
+    found, pid = set(), os.getppid()
+    while pid and (process := read_process(pid)):
+        found.add(pid)
+        pid = process.parent
+    return found
 
 
 def restore_locale() -> None:
@@ -57,10 +81,19 @@ class Tree:
         self._session = os.getsid(0)
         self._members = {root}
         self._strangers: set[int] = set()
+        self._pids: set[int] = set()
+        self._newest = ""
+        self._reads = 0
 
     def read(self) -> list[Process]:
         """The living members, parents first. A stranger is read only once."""
-        pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        # Listing /proc is the largest cost of a sample, and is needless until a process has been started.
+        newest = read_text("/proc/loadavg").rpartition(" ")[2]
+        self._reads += 1
+        # A sandbox may not keep that count, and a new process shows a moment after it is counted.
+        if newest != self._newest or int(newest or 0) == 0 or self._reads % 4 == 0:
+            self._newest, self._pids = newest, {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        pids = self._pids
         self._strangers &= pids
         self._members &= pids
         unsorted = [process for pid in pids - self._strangers if (process := read_process(pid))]

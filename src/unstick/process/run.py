@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
 
-from unstick.process.child import Child
+from unstick.process.child import GUARDED, Child
 from unstick.process.supervise import Limits, StageNamer, Stop, Usage, supervise
 from unstick.units import MB
 
@@ -37,6 +37,7 @@ def run(
     watch: Callable[[Usage], Stop | None] = lambda usage: None,
 ) -> Finished:
     """Keeps the first KEPT_OUTPUT bytes of each stream, so that a flood fills neither memory nor disk."""
+    environment = {**(os.environ if environment is None else environment), GUARDED: "1"}
     with tempfile.TemporaryFile("a+b") as stdout, tempfile.TemporaryFile("a+b") as stderr:
 
         def trim_and_watch(usage: Usage) -> Stop | None:

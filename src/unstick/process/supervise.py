@@ -1,14 +1,15 @@
 """Measures a running tree by stage, and stops it at a limit."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from unstick.process import host
+from unstick.process import policy
 from unstick.process.child import Child
 from unstick.process.procfs import Process, command_line
-from unstick.process.shortage import Claim
+from unstick.process.share import LONGEST_PAUSE, Share
 from unstick.units import GB, UNLIMITED
 
 _FASTEST_GROWTH = 4 * GB  # per second; it sets how often to look when a limit is near
@@ -21,6 +22,7 @@ class Stop(StrEnum):
     MEMORY = "memory"
     HOST_MEMORY = "host_memory"
     CANCELLED = "cancelled"
+    GAVE_WAY = "gave_way"  # to older compiles; it runs again
 
 
 class Limits(NamedTuple):
@@ -56,6 +58,7 @@ class Usage:
         self.memory = self.peak_memory = 0
         self.stages: list[Stage] = []
         self.stop: Stop | None = None
+        self.doing = ""  # for others to show; a watcher may set it
         self._name_stage = name_stage
         self._stage_of: dict[tuple[int, str], Stage | None] = {}
         self._cpu_by_pid: dict[int, float] = {}
@@ -102,12 +105,16 @@ def supervise(
     limits: Limits,
     name_stage: StageNamer = lambda argv: None,
     watch: Callable[[Usage], Stop | None] = lambda usage: None,
-    longest_pause: float = 0.1,
+    longest_pause: float = LONGEST_PAUSE,
+    share: Share | None = None,
 ) -> Usage:
-    """Waits for the child, or kills it. `watch` sees every sample and may give a reason to stop."""
+    """Waits for the child, or kills it. `watch` sees every sample and may give a reason to stop.
+
+    Without a `share` it is held to the host's memory alone.
+    """
     usage = Usage(name_stage)
     pause = 0.01
-    with Claim() as claim:
+    with contextlib.nullcontext(share) if share else Share() as share:
         while not child.wait(pause):
             usage.wall = time.monotonic() - child.started
             usage.record(child.processes())
@@ -115,15 +122,21 @@ def supervise(
                 usage.stop = Stop.MEMORY
             elif usage.wall >= limits.wall or usage.cpu >= limits.cpu:
                 usage.stop = Stop.TIME
-            elif claim.give_way(usage.memory, child.kill):
-                usage.stop = Stop.HOST_MEMORY
             else:
-                usage.stop = watch(usage)
+                usage.stop = watch(usage) or stop_for(share, usage.memory, usage.cpu, usage.doing)
             if usage.stop:
                 child.kill()
                 return usage
-            room = min(limits.memory - usage.memory, host.memory().spare)
-            pause = max(0.01, min(longest_pause, usage.wall / 2, room / _FASTEST_GROWTH, limits.wall - usage.wall))
+            to_limit = min((limits.memory - usage.memory) / _FASTEST_GROWTH, limits.wall - usage.wall)
+            pause = max(0.01, min(longest_pause, share.pause, usage.wall / 2, to_limit))
     usage.wall = time.monotonic() - child.started
     usage.cpu = max(usage.cpu, child.cpu)
     return usage
+
+
+def stop_for(share: Share, memory: int, cpu: float = 0, doing: str = "") -> Stop | None:
+    """Reports a tree's memory, and says why it has to be killed, if it has to."""
+    verdict = share.report(memory, cpu, doing)
+    if verdict == policy.YIELD:
+        return Stop.GAVE_WAY
+    return share.short_in and (Stop.MEMORY if share.short_in.spare is None else Stop.HOST_MEMORY)
