@@ -14,6 +14,7 @@ from unstick.toolchains import launch
 
 _PASS_ONCE = "UNSTICK_PASS_ONCE"
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+SCRIPT = os.path.join(_PACKAGE, "cli", "intercepted.py")
 _SOURCE = os.path.join(_PACKAGE, "guarding", "intercept.c")
 _FLAGS = ("-shared", "-fPIC", "-O1", "-w", "-nostdlib", "-fno-builtin", "-fno-stack-protector")
 
@@ -44,7 +45,7 @@ def _library() -> str:
     packages = [path for path in sys.path if path.endswith(("site-packages", "dist-packages")) or _is_given(path)]
     search_path = ":".join(dict.fromkeys([os.path.dirname(_PACKAGE), *packages]))
     lists = {
-        "LAUNCHER": (sys.executable, "-I", "-S", os.path.join(_PACKAGE, "cli", "intercepted.py"), search_path),
+        "LAUNCHER": (sys.executable, "-I", "-S", SCRIPT, search_path),
         # sccache runs nvcc's stages itself.
         "COMPILERS": sorted({*launch.DRIVERS, *launch.DEVICE_STAGES} - {*call.HOST_COMPILERS}),
         "HOST_COMPILERS": call.HOST_COMPILERS,

@@ -111,6 +111,14 @@ def send_each(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def allow_many_groups() -> None:
+    """Each process group in a tree takes two descriptors, and Ninja makes a group of every job."""
+    import resource
+
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
 def become(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> NoReturn:
     """Replaces this process, with the signals that Python ignores back to normal."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -22,7 +22,7 @@ LEAVING = 4  # being killed
 BUILD = 5  # all of a build but its compiles
 
 _FORMAT = 1
-_ROW = struct.Struct("=BBxxi3d5q120s96s40s")
+_ROW = struct.Struct("=BBxxi4d5q160s96s40s")
 _PEAK = struct.Struct("=16sdq")
 _PEAKS_KEPT, _PEAK_LIFETIME = 64, 900
 _HEADER = _PEAKS_KEPT * _PEAK.size
@@ -34,6 +34,7 @@ class Row(NamedTuple):
     reached: int = 0  # while it waits: how many of its pools, innermost first, it is queuing in
     pid: int = 0
     since: float = 0  # when it first came; the oldest is never killed for another
+    changed: float = 0  # when it began to wait or to run
     due: float = 0  # when it will write again
     cpu: float = 0  # what killing it would lose
     used: int = 0

@@ -27,7 +27,8 @@ class Share:
         self._learned = learned
         self._ledger: Ledger | None = None
         self._looked = time.monotonic()
-        self._row = Row(state, pid=os.getpid(), since=self._looked, subject=os.fsencode(subject)[-96:])
+        name = os.fsencode(subject)[-96:]
+        self._row = Row(state, pid=os.getpid(), since=self._looked, changed=self._looked, subject=name)
         if state != PINNED or budgets:
             self._open()
 
@@ -38,11 +39,19 @@ class Share:
         if self._ledger:
             self._ledger.close()
 
+    @property
+    def overhead(self) -> int:
+        return self._row.overhead
+
+    def refresh(self) -> None:
+        self.others = (self._ledger or self._open()).others()
+
     def try_start(self) -> bool:
         """Whether the compile may start now. If not, ask again after `pause`."""
         if self._row.state in (PINNED, BUILD):
             return True
-        self._row = self._row._replace(state=WAITING, used=0, cpu=0, surge=0, stage=b"")
+        if self._row.state == RUNNING:
+            self._publish(state=WAITING, changed=time.monotonic(), used=0, cpu=0, surge=0)
         pools = self._look()
         self._estimate(pools)
         refusals = (index for index, (pool, rows) in enumerate(pools, 1) if not policy.may_start(self._row, rows, pool))
@@ -54,7 +63,7 @@ class Share:
             self._publish(reached=reached)
             return False
         self.pause = SHORTEST_PAUSE
-        self._publish(state=RUNNING)
+        self._publish(state=RUNNING, changed=time.monotonic())
         return True
 
     def take_precedence(self) -> bool:

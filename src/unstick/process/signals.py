@@ -5,7 +5,8 @@ import os
 import select
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import FrameType
 
 from unstick.process.child import Child
 
@@ -51,6 +52,13 @@ class Relay:
             self._child = None
             self._take_terminal_back()
 
+    def take(self) -> int | None:
+        """The request to end, if there is one. The next is then told from it."""
+        number = self.received
+        if number:
+            self.received = None
+        return number
+
     def sleep(self, seconds: float) -> None:
         """It ends early at a request to end."""
         poller = select.poll()
@@ -89,6 +97,32 @@ class Relay:
         if child:
             child.send(signal.SIGCONT)
             child.started += time.monotonic() - paused
+
+
+def in_foreground() -> bool:
+    """Whether this process may draw on the terminal: not after `bg`, and not while a child asks the user."""
+    try:
+        return os.tcgetpgrp(2) == os.getpgrp()
+    except OSError:  # it is not the controlling terminal, so no shell is taking turns on it
+        return True
+
+
+@contextlib.contextmanager
+def when_suspended(tidy: Callable[[], None]) -> Iterator[None]:
+    """Calls `tidy` before a relay acts on Ctrl-Z."""
+    previous = signal.getsignal(signal.SIGTSTP)
+
+    def suspend(number: int, frame: FrameType | None) -> None:
+        tidy()
+        if callable(previous):
+            previous(number, frame)
+
+    if callable(previous):
+        signal.signal(signal.SIGTSTP, suspend)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, previous)
 
 
 def _hand_terminal(holder: int | None, group: int) -> bool:

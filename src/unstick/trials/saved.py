@@ -1,4 +1,4 @@
-"""Compiles that were stopped, kept so that a search can take them up."""
+"""Compiles that were stopped, or seen in a build, kept so that a search can take them up."""
 
 import contextlib
 import hashlib
@@ -45,12 +45,35 @@ def load(name: str) -> Command:
     if not named:
         known = ", ".join(record.parent.name for record in records[-5:]) or "none"
         raise UsageError(f"no saved compile is called {name!r} (the latest are: {known})")
+    return _decode(named[-1])
+
+
+def save_built(source: str, command: Command) -> None:
+    """How the last build compiled a file. The build itself is no worse where this cannot be kept."""
+    with contextlib.suppress(OSError, UnicodeError):
+        storage.write_atomically(str(_built_path(source)), msgspec.json.encode(Saved(_SCHEMA, command)))
+
+
+def load_built(source: str) -> tuple[float, Command] | None:
+    """With the time of that build. Nothing where its folder has gone."""
+    path = _built_path(source)
+    if path.exists() and os.path.isdir((command := _decode(path)).directory):
+        return path.stat().st_mtime, command
+    return None
+
+
+def _built_path(source: str) -> Path:
+    name = hashlib.sha256(os.fsencode(os.path.realpath(source))).hexdigest()[:24]
+    return Path(storage.state_directory("built"), f"{name}.json")
+
+
+def _decode(path: Path) -> Command:
     try:
-        saved = msgspec.json.decode(named[-1].read_bytes(), type=Saved)
+        saved = msgspec.json.decode(path.read_bytes(), type=Saved)
     except msgspec.MsgspecError as error:
-        raise UsageError(f"{named[-1]} is damaged, or from a newer unstick: {error}") from error
+        raise UsageError(f"{path} is damaged, or from a newer unstick: {error}") from error
     if saved.schema > _SCHEMA:
-        raise UsageError(f"{named[-1]} is from a newer unstick; upgrade to open it")
+        raise UsageError(f"{path} is from a newer unstick; upgrade to open it")
     return saved.command
 
 

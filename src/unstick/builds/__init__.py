@@ -1,0 +1,1 @@
+"""Holds a whole parallel build to one budget, and profiles it."""
