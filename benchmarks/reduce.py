@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+"""Reduces examples from an empty cache, and reruns each reproducer in an empty folder. A case is NAME or NAME:SIZE.
+
+With --shrinkray, that reducer is then given the same file, test and cores, and both are timed to the --goal size.
+"""
+
+import argparse
+import csv
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from cases import UNSTICK, lay_out, timed
+
+SLOW = "inline_tree unroll_nest template_instances big_initialiser front_end const_chain kinetics tangled"
+JOBS = "2"
+
+# As cheap a test as a careful user would write: no host code, and ptxas is stopped as soon as it has shown enough.
+SHRINKRAY_TEST = """#!/bin/bash
+timeout 60 nvcc -std=c++17 -arch=sm_90 -I{folder} -ptx "$1" -o test.ptx 2>/dev/null || exit 1
+(ulimit -c 0 -t {seconds}; ptxas -arch=sm_90 test.ptx -o test.cubin) 2>/dev/null
+[ $? -gt 128 ]
+"""
+
+
+def reduce(command, folder, options):
+    asked = ["reduce", "--jobs", JOBS, "--budget", options.budget, "--slow-time", str(options.slow_time)]
+    private = {"UNSTICK_CACHE": str(folder.with_name("cache")), "UNSTICK_STATE": str(folder.with_name("state"))}
+    seconds, done = timed([*UNSTICK, *asked, "--allow-large", "--json", "-", "--", *command], folder, **private)
+    return seconds, json.loads(done.stdout or "null"), done.stderr
+
+
+def rerun(report, source):
+    """The seconds of the guilty stage by nvcc's own clock, or None where the file does not compile."""
+    with tempfile.TemporaryDirectory() as empty:
+        shutil.copy(source, empty)
+        _, done = timed([*UNSTICK, "--max-time", "5m", *report["command"], "--time", "stages.csv"], empty)
+        if done.returncode:
+            return None
+        rows = csv.reader(Path(empty, "stages.csv").read_text().splitlines(), skipinitialspace=True)
+        return sum(float(row[-2]) / 1000 for row in rows if row[1].strip() == report["symptom"]["stage"])
+
+
+def shrinkray(command, folder, options):
+    """Returns the seconds that it ran, and the size that it reached: the goal, unless its time ended first."""
+    source, test = folder / command[-1], folder / "test.sh"
+    test.write_text(SHRINKRAY_TEST.format(folder=shlex.quote(str(folder)), seconds=options.slow_time))
+    test.chmod(0o755)
+    argv = [options.shrinkray, "--parallelism", JOBS, "--ui", "basic", "--timeout", "60", test, source]
+    environment = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/local/cuda/bin"}
+    started = time.monotonic()
+    with subprocess.Popen(argv, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and time.monotonic() - started < options.shrinkray_limit:
+            if 0 < source.stat().st_size <= options.goal:
+                break
+            time.sleep(0.1)
+        seconds, size = time.monotonic() - started, source.stat().st_size
+        process.send_signal(signal.SIGINT)
+    return seconds, size
+
+
+def measure(case, folder, options):
+    command = lay_out(*case.partition(":")[::2], folder)
+    seconds, report, text = reduce(command, folder, options)
+    if not report or not report["output"]:
+        print(f"{case}: nothing written after {seconds:.0f} s\n{text[-1500:]}", flush=True)
+        return
+    symptom, source = report["symptom"], folder / "repro" / report["file_name"]
+    reached = next((f"{it['seconds']} s" for it in report["history"] if it["size"] <= options.goal), "never")
+    reruns = [rerun(report, source) for _ in range(options.reruns)]
+    shown = sum(run is not None and run > symptom["threshold"] for run in reruns)
+    print(
+        f"{case}: {report['original_size']:,} to {report['size']:,} bytes in {seconds:.0f} s and {report['trials']}",
+        f"trials; {options.goal:,} bytes: {reached}; {symptom['stage']} over {symptom['threshold']} s in {shown} of",
+        f"{len(reruns)} reruns {[run and round(run, 1) for run in reruns]}",
+        flush=True,
+    )
+    if options.keep:
+        shutil.copytree(source.parent, options.keep / case.replace("/", "_"), dirs_exist_ok=True)
+    if options.shrinkray:
+        seconds, size = shrinkray(command, folder, options)
+        print(f"  Shrink Ray: {size:,} bytes after {seconds:.1f} s", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=SLOW.split())
+    parser.add_argument("--budget", default="5m")
+    parser.add_argument("--slow-time", type=int, default=10, help="seconds")
+    parser.add_argument("--reruns", type=int, default=5)
+    parser.add_argument("--goal", type=int, default=1200, help="bytes")
+    parser.add_argument("--keep", type=Path, help="a folder for the reproducers")
+    parser.add_argument("--shrinkray", metavar="PROGRAM", help="for cases that are slow in ptxas")
+    parser.add_argument("--shrinkray-limit", type=int, default=360, help="seconds")
+    options = parser.parse_args()
+    for case in options.cases:
+        with tempfile.TemporaryDirectory() as root:
+            measure(case, Path(root, "case"), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""A lab whose one file can be given any text."""
+
+import os
+import re
+import threading
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from unstick import storage
+from unstick.reduction.command import Recipe, words_of
+from unstick.reduction.passes import bounds
+from unstick.reduction.records import Program
+from unstick.source.edits import Edit
+from unstick.toolchains.base import Command, Request, Scope
+from unstick.trials.capture import capture
+from unstick.trials.lab import Lab
+from unstick.trials.options import Options
+from unstick.trials.records import Allowance, Change, Outcome, StageCost, Trial
+
+_INCLUDE_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_CONSTANT_FLOAT = re.compile(rb"^( +)const ((?:float|double) \w+ =)", re.MULTILINE)
+_PARSING_TIME = 8
+
+
+def open_lab(recipe: Recipe, program: Program, folder: str, environment: dict[str, str], options: Options) -> Lab:
+    """For a compile of this program that can reach none of the user's headers."""
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    storage.write_atomically(os.path.join(folder, recipe.file_name), program.text)
+    environment = {name: value for name, value in environment.items() if name not in _INCLUDE_PATHS}
+    return Lab(capture(Command(recipe.argv(program.flags), os.path.realpath(folder), environment)), options)
+
+
+class Bench:
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self._unit = lab.capture.survey.units[0]
+        self._taming: Callable[[bytes], bytes] | None = None
+        self._stages: dict[Scope, list[StageCost]] = {}
+        self._lock = threading.Lock()
+
+    def run(
+        self, program: Program, request: Request, allowance: Allowance, compiler: str | None = None, fresh: bool = False
+    ) -> Outcome:
+        whole = Edit(self._unit.source, 0, len(self.lab.capture.files[self._unit.source]), program.text)
+        change = Change((whole,), words_of(program.flags), compiler=compiler)
+        return self.lab.run(Trial(replace(request, unit=self._unit), allowance, change, fresh))
+
+    def stages(self, scope: Scope) -> list[StageCost]:
+        """The device stages that such a trial runs."""
+        if scope not in self._stages:
+            self._stages[scope] = self.run(Program(b""), Request(scope), Allowance(_PARSING_TIME * 10)).device_stages
+        return self._stages[scope]
+
+    def parse(self, program: Program) -> Outcome:
+        """Finds errors quickly. A slow front end that is cut off reports none, so it is given a miniature."""
+        with self._lock:
+            if self._taming is None:
+                finishing = (way for way in _TAMINGS if self._outline(program, way).finished)
+                self._taming = next(finishing, _TAMINGS[0])
+        return self._outline(program, self._taming)
+
+    def _outline(self, program: Program, taming: Callable[[bytes], bytes]) -> Outcome:
+        return self.run(replace(program, text=taming(program.text)), Request(Scope.OUTLINE), Allowance(_PARSING_TIME))
+
+
+def _without_constants(text: bytes) -> bytes:
+    return _CONSTANT_FLOAT.sub(rb"\1\2", text)
+
+
+_TAMINGS: tuple[Callable[[bytes], bytes], ...] = (
+    lambda text: bounds.smallest(_without_constants(text)),
+    _without_constants,
+    lambda text: text,
+)

@@ -1,0 +1,201 @@
+"""Decides whether a file still shows the symptom, and guesses it cheaply first."""
+
+import os
+import tempfile
+from enum import Enum, auto
+from pathlib import Path
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from unstick.process.run import run
+from unstick.process.supervise import Limits, Stop
+from unstick.reduction.bench import Bench
+from unstick.reduction.command import HOST_FRONT_END
+from unstick.reduction.records import Kind, Measurement, Program, Symptom
+from unstick.reduction.symptoms import signature, usage
+from unstick.toolchains.base import Request, Scope
+from unstick.trials.records import Allowance, Ending, Outcome
+from unstick.units import UNLIMITED
+
+_RESOURCES = (Kind.REGISTERS, Kind.SPILLS)
+_SAME_WEIGHT, _MOST_GROWTH = 0.93, 3
+_GLIMPSE = 0.25  # of the time that a test takes
+_OTHER_STAGES = 4  # what the stages before the guilty one may cost, in thresholds
+_CURED = 0.5  # the share of the threshold that the other toolkit must stay under
+
+
+class Hunch(Enum):
+    NO = auto()
+    UNSURE = auto()  # the test must decide
+    LIKELY = auto()  # good enough to build on, until a test has time to decide
+
+
+class Judge(Protocol):
+    def glance(self, program: Program, scaled: bool) -> Hunch:
+        """`scaled` tells that the edit is one that changes how much code there is."""
+
+    def test(self, program: Program) -> bool: ...
+
+    def confirm(self, program: Program) -> Measurement:
+        """Afresh."""
+
+    def forget(self) -> None:
+        """Drops what failures have taught, since the file has changed."""
+
+
+class CompileJudge:
+    def __init__(self, bench: Bench, symptom: Symptom, other_compiler: str | None) -> None:
+        self.symptom = symptom
+        self._bench, self._other = bench, other_compiler
+        self._passing_weight = UNLIMITED  # of the lightest code that passed
+        self.test_seconds = 0.0  # what the latest test that passed cost, even if the lab remembered it
+        self._failing_weight = 0.0  # code that is no heavier will not pass
+
+    def stages_from(self, stage: str | None) -> list[str | None]:
+        """This stage, and those after it."""
+        names = [cost.stage for cost in self._bench.stages(Scope.DEVICE)]
+        return [stage, *(names[names.index(stage) + 1 :] if stage in names else names)]
+
+    def glance(self, program: Program, scaled: bool) -> Hunch:
+        if self.symptom.kind not in (Kind.TIME, Kind.MEMORY):
+            return Hunch.LIKELY if self.test(program) else Hunch.NO
+        if self._in_front:
+            return self._glimpse(program, scaled)
+        front = self._front(program, self._patience)
+        if not front.finished:
+            return Hunch.NO
+        weight = _weight(front)
+        if not weight and not self._passing_weight:  # this toolchain does not weigh code
+            return self._glimpse(program, scaled)
+        if weight >= _SAME_WEIGHT * self._passing_weight:
+            return Hunch.LIKELY if weight <= _MOST_GROWTH * self._passing_weight else Hunch.NO
+        return Hunch.NO if weight <= self._failing_weight else Hunch.UNSURE
+
+    def test(self, program: Program) -> bool:
+        return self._differs(program, self.measure(program, self.symptom.margin), fresh=False)
+
+    def confirm(self, program: Program) -> Measurement:
+        """With half the margin, as it runs alone."""
+        measurement = self.measure(program, (1 + self.symptom.margin) / 2, fresh=True)
+        return replace(measurement, shows=self._differs(program, measurement, fresh=True))
+
+    def forget(self) -> None:
+        self._failing_weight = 0
+
+    def measure(self, program: Program, margin: float, compiler: str | None = None, fresh: bool = False) -> Measurement:
+        symptom = self.symptom
+        bar = symptom.threshold * margin
+        if symptom.kind in (Kind.TIME, Kind.MEMORY):
+            outcome = self._costed(program, bar, compiler, fresh)
+        else:
+            cpu = 3 * symptom.threshold + 5 if symptom.kind == Kind.CRASH else UNLIMITED
+            request = Request(Scope.DEVICE, host_front_end=self._host)
+            outcome = self._bench.run(program, request, Allowance(cpu), compiler, fresh)
+        kernels, stage = outcome.products.kernels, symptom.stage or ""
+        registers, spills = (max((usage(it, kind) for it in kernels), default=None) for kind in _RESOURCES)
+        seconds, memory = outcome.cpu_of(stage), outcome.memory_of(stage)
+        if symptom.kind == Kind.CRASH:
+            shows = outcome.ending == Ending.CRASHED and signature(outcome.message) == symptom.signature
+        else:
+            figures = {Kind.TIME: seconds, Kind.MEMORY: memory, Kind.REGISTERS: registers, Kind.SPILLS: spills}
+            shows = (outcome.finished or outcome.cut_off) and (figures[symptom.kind] or 0) >= bar
+        if shows and margin == symptom.margin:
+            self.test_seconds = max(outcome.wall, outcome.cpu)
+        return Measurement(shows, outcome.ending, seconds, memory, registers, spills, outcome.message)
+
+    @property
+    def _host(self) -> bool:
+        return self.symptom.stage == HOST_FRONT_END
+
+    @property
+    def _in_front(self) -> bool:
+        return self._host or any(cost.stage == self.symptom.stage for cost in self._bench.stages(Scope.FRONT))
+
+    @property
+    def _patience(self) -> float:
+        options = self._bench.lab.options
+        return 10 + _OTHER_STAGES * options.slow_time
+
+    def _front(self, program: Program, cpu: float, compiler: str | None = None) -> Outcome:
+        return self._bench.run(program, Request(Scope.FRONT, host_front_end=self._host), Allowance(cpu), compiler)
+
+    def _costed(self, program: Program, bar: float, compiler: str | None, fresh: bool) -> Outcome:
+        """Runs until the stage has passed the bar, and no longer."""
+        is_time = self.symptom.kind == Kind.TIME
+        before = self._bench.parse(program) if self._in_front else self._front(program, self._patience, compiler)
+        if before.ending == Ending.REJECTED or not (before.finished or self._in_front):
+            return replace(before, stages=())
+        lead = sum(cost.cpu for cost in before.stages if cost.stage != self.symptom.stage)
+        request = Request(Scope.FRONT if self._in_front else Scope.DEVICE, host_front_end=self._host)
+        allowance = Allowance(1.02 * bar + 1.2 * lead + 0.1) if is_time else Allowance(UNLIMITED, 1.02 * bar)
+        outcome = self._bench.run(program, request, allowance, compiler, fresh)
+        short = bar - outcome.cpu_of(self.symptom.stage or "")
+        if is_time and outcome.ending == Ending.OUT_OF_TIME and short > 0:  # the earlier stages took longer this time
+            outcome = self._bench.run(program, request, Allowance(outcome.cpu + short + lead + 0.5), compiler, fresh)
+        if not self._in_front and not compiler and bar >= self.symptom.threshold:
+            self._learn(_weight(before), outcome, bar)
+        return outcome
+
+    def _learn(self, weight: int, outcome: Outcome, bar: float) -> None:
+        stage = self.symptom.stage or ""
+        cost = outcome.cpu_of(stage) if self.symptom.kind == Kind.TIME else outcome.memory_of(stage)
+        if cost >= bar:
+            self._passing_weight = min(self._passing_weight, weight)
+        elif outcome.finished and self.symptom.gradual and weight < _SAME_WEIGHT * self._passing_weight < UNLIMITED:
+            # Twice the code seldom costs more than four times as much.
+            self._failing_weight = max(self._failing_weight, weight * min(2, (bar / max(cost, 0.01)) ** 0.5))
+
+    def _glimpse(self, program: Program, scaled: bool) -> Hunch:
+        """Most edits that spoil a case make it compile at once, so a case that is still running is likely whole."""
+        parsed = self._bench.parse(program)
+        if parsed.ending == Ending.REJECTED:
+            return Hunch.NO
+        bar = self.symptom.threshold * self.symptom.margin
+        glimpse = _GLIMPSE * bar + 1.5 * parsed.cpu_of(self.symptom.stage or "") * parsed.finished
+        if scaled or self.symptom.kind == Kind.MEMORY or glimpse > 0.7 * bar:
+            return Hunch.UNSURE
+        return Hunch.LIKELY if self.measure(program, glimpse / self.symptom.threshold).shows else Hunch.NO
+
+    def _differs(self, program: Program, own: Measurement, fresh: bool) -> bool:
+        if not own.shows or not self._other:
+            return own.shows
+        other = self.measure(program, _CURED, self._other, fresh)
+        if self.symptom.kind in _RESOURCES:
+            mine, theirs = ((it.registers if self.symptom.kind == Kind.REGISTERS else it.spills) for it in (own, other))
+            return mine is not None and theirs is not None and mine - theirs >= self.symptom.gap
+        return other.ending == Ending.FINISHED and not other.shows
+
+
+class ScriptJudge:
+    """The user's test. It may be noisy, so one pass is only a hint."""
+
+    def __init__(self, bench: Bench, script: str, file_name: str, must_compile: bool) -> None:
+        self._bench, self._script, self._file_name, self._must_compile = bench, script, file_name, must_compile
+
+    def glance(self, program: Program, scaled: bool) -> Hunch:
+        return Hunch.LIKELY if self.confirm(program).shows and self._compiles(program) else Hunch.NO
+
+    def test(self, program: Program) -> bool:
+        return all(self.confirm(program).shows for _ in range(2)) and self._compiles(program)
+
+    def confirm(self, program: Program) -> Measurement:
+        lab = self._bench.lab
+        with tempfile.TemporaryDirectory(prefix="unstick-") as folder:
+            path = os.path.join(folder, self._file_name)
+            Path(path).write_bytes(program.text)
+            limits = Limits(wall=lab.options.max_time, memory=lab.options.max_memory)
+            finished = run(
+                [self._script, path], folder, None, limits, watch=lambda _: Stop.CANCELLED if lab.over else None
+            )
+        return Measurement(finished.ok, Ending.CANCELLED if finished.usage.stop == Stop.CANCELLED else Ending.FINISHED)
+
+    def forget(self) -> None:
+        pass
+
+    def _compiles(self, program: Program) -> bool:
+        return not self._must_compile or self._bench.parse(program).ending not in (Ending.REJECTED, Ending.CANCELLED)
+
+
+def _weight(front: Outcome) -> int:
+    return sum(front.products.weights.values())
