@@ -20,6 +20,7 @@ class SearchOptions(TypedDict, total=False):
 
     budget: float
     jobs: int | None
+    scheduler: str | None
     max_time: float
     max_memory: float
     slow_time: float

@@ -70,6 +70,7 @@ def add_search_arguments(parser: argparse.ArgumentParser, toolkit: bool = True) 
         parser.add_argument("--toolkit", default=default, metavar="V", help="use this release, or compiler's path")
     parser.add_argument("--budget", type=seconds, metavar="TIME", help="the most that the search may take (5m)")
     parser.add_argument("--jobs", type=count, metavar="N", help="trials at once (what cores and memory allow)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run the trials on this Dask cluster")
     add_limit_arguments(parser, "each trial")
     parser.add_argument("--slow-time", type=seconds, metavar="TIME", help="CPU time that counts as slow (10s)")
     parser.add_argument("--slow-memory", type=byte_count, metavar="SIZE", help="memory that counts as slow (1G)")
@@ -112,7 +113,7 @@ def searching(options: argparse.Namespace) -> Iterator[SearchOptions]:
 
 def publish(options: argparse.Namespace, report: msgspec.Struct, render: Callable[[terminal.Page], None]) -> None:
     """Where a file goes to stdout, the text goes to stderr."""
-    takes_stdout = "-" in (options.json, getattr(options, "output", None))
+    takes_stdout = any(getattr(options, name, None) == "-" for name in ("json", "output", "markdown", "sarif"))
     render(terminal.Page(sys.stderr if takes_stdout else sys.stdout))
     if options.json:
         write(options.json, msgspec.json.format(msgspec.json.encode(report)) + b"\n")

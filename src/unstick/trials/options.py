@@ -16,6 +16,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
     budget: float = 300  # wall time for the whole search
     jobs: int | None = None  # trials at once; by default what cores and memory allow
+    scheduler: str | None = None  # a Dask scheduler's address; trials then run on its workers
     max_time: float = UNLIMITED  # wall time for any one trial
     max_memory: float = UNLIMITED  # for any one trial
     slow_time: float = 10  # a compile is slow when its device stages need more CPU time than this,
