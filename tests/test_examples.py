@@ -2,7 +2,14 @@
 
 import subprocess
 
-from support import COMPILE, NVCC, QUICK, copy_examples, report_of, snapshot
+import pytest
+from support import COMPILE, EXAMPLES, NVCC, QUICK, copy_examples, generated, report_of, snapshot, unstick
+
+import unstick as api
+
+
+def apply(report):
+    subprocess.run(["patch", "-p1"], input=report["best"]["patch"], text=True, cwd=report["patch_root"], check=True)
 
 
 def test_fix_keeps_a_function_of_the_tree_out_of_line(project):
@@ -15,8 +22,87 @@ def test_fix_keeps_a_function_of_the_tree_out_of_line(project):
     finding = why["findings"][0]
     assert (why["verdict"], why["stage"]) == ("slow", "ptxas")
     assert (finding["function"], finding["line"], finding["multiplier"]) == ("falloff", 8, 2048)
+    assert [link["count"] for link in finding["chain"]] == [1, 8, 4, 4, 4, 4]
     assert finding["kernel"].startswith("integrate(") and finding["confirmed"]
-    assert report["best"]["confirmed"] and not report["before"]["finished"]
-    subprocess.run(["patch", "-p1"], input=report["best"]["patch"], text=True, cwd=report["patch_root"], check=True)
+    assert report["best"]["confirmed"] and not report["best"]["flags"]
+    assert not report["before"]["finished"] and not report["before"]["kernels"]
+    assert any(kernel["registers"] for kernel in report["best"]["after"]["kernels"])
+    apply(report)
     assert "__noinline__" in (project / "inline_tree.cu").read_text()
     subprocess.run([NVCC, *COMPILE[1:], "-c", "inline_tree.cu"], check=True)
+
+
+def test_why_names_the_loop_nest_and_answers_again_from_the_cache(project):
+    copy_examples(project, "unroll_nest.cu")
+    command = [*COMPILE, "-c", "unroll_nest.cu"]
+    report = api.why(command, slow_time=3)
+    finding = report.findings[0]
+    assert (report.stage, finding.cause, finding.function, finding.line) == ("cicc", "unrolling", "normalise", 19)
+    assert "20 x 64 x 6" in finding.summary
+
+    text = unstick("why", *QUICK, "--", *command).stdout
+    assert finding.evidence in text and "Next: unstick fix -- nvcc" in text
+    assert api.why(command, slow_time=3).stages == report.stages
+
+
+def test_why_names_the_instance_of_a_compile_that_would_never_end(project):
+    copy_examples(project, "template_instances.cu")
+    report = report_of("why", *QUICK, "--", *COMPILE, "-DSIZE=20", "-c", "template_instances.cu")
+    finding = report["findings"][0]
+    assert finding["kernel"].startswith("flux<20>") and finding["confirmed"]
+    assert (finding["function"], finding["line"], finding["multiplier"]) == ("Quadrature<0>::over", 15, 2**20)
+    assert (report["kernels"][0]["name"], report["kernels"][0]["instances"]) == ("flux", 2)
+
+
+def test_why_counts_the_instances_of_a_template(project):
+    copy_examples(project, "front_end.cu")
+    report = report_of("why", *QUICK, "--", *COMPILE, "-c", "front_end.cu")
+    finding = report["findings"][0]
+    assert (report["stage"], finding["cause"]) == ("cudafe++", "template_instantiation")
+    assert (finding["function"], finding["line"], finding["kernel"]) == ("Tree", 7, "salt")
+    assert finding["multiplier"] == pytest.approx(2**18, rel=0.1) and finding["growth"]
+
+
+def test_fix_gives_a_large_aggregate_a_constructor(project):
+    copy_examples(project, "big_initialiser.cu")
+    report = api.fix([*COMPILE, "-c", "big_initialiser.cu"], slow_time=3, apply=True)
+    assert (report.why.findings[0].cause, report.why.findings[0].line) == ("large_initialiser", 18)
+    assert report.applied and "Histogram() {}" in (project / "big_initialiser.cu").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "cause", "remedy"),
+    [("kinetics", 300, "huge_function", "rolling"), ("const_chain", 1800, "const_chain", "const_chain")],
+)
+def test_fix_on_generated_code(project, name, size, cause, remedy):
+    copy_examples(project)
+    (project / "generated.cu").write_text(generated(name, size))
+    report = report_of("fix", *QUICK, "--", *COMPILE, "-c", "generated.cu")
+    finding = report["why"]["findings"][0]
+    assert (finding["cause"], finding["function"]) == (cause, name) and finding["end_line"] > size
+    assert report["best"]["remedy"] == remedy
+
+
+def test_two_causes_are_both_named_and_both_mended(project):
+    report = report_of("fix", *QUICK, "--", *COMPILE, "-c", EXAMPLES / "shapes" / "two_causes.cu")
+    assert {(it["cause"], it["function"]) for it in report["why"]["findings"]} == {
+        ("inlining", "octave"),
+        ("unrolling", "fraction"),
+    }
+    assert "noinline" in report["best"]["patch"] and "+#pragma unroll" in report["best"]["patch"]
+
+
+def test_a_cause_inside_cub_is_mended_in_the_users_comparator(project):
+    source = EXAMPLES / "shapes" / "cub_comparator.cu"
+    report = report_of("why", "--slow-time", "6s", "--", *COMPILE, "-c", source)
+    finding = report["findings"][0]
+    assert (finding["function"], finding["file"], finding["confirmed"]) == ("ByBearing::operator()", str(source), True)
+    assert any("cub/" in (link["file"] or "") for link in finding["chain"])
+
+
+def test_a_healthy_compile_gets_no_patch(project):
+    copy_examples(project, "healthy.cu")
+    report = report_of("fix", "--apply", "--", *COMPILE, "healthy.cu")
+    assert (report["verdict"], report["best"], report["why"]["findings"]) == ("healthy", None, [])
+    assert (project / "healthy.cu").read_bytes() == (EXAMPLES / "healthy.cu").read_bytes()
+    assert not (project / "a.out").exists()

@@ -1,7 +1,7 @@
 // A key-stretching hash whose loops are written, and unrolled, inside macros.
 #include "../harness.cuh"
 #ifndef SIZE
-#define SIZE 8
+#define SIZE 14
 #endif
 #define UNROLLED _Pragma("unroll")
 #define REPEAT(i, count) UNROLLED for (int i = 0; i < (count); i++)

@@ -5,7 +5,7 @@ from functools import cache
 
 import demangle
 
-_OPERATOR = re.compile(r"operator\s*(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+)")
+_OPERATOR = re.compile(r"operator\s*(?:\(\)|\[\]|<=>|<<=?(?=[<(]|$)|<=?|[-+*/%^&|~!=>,]+)")
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)::|_GLOBAL__N_\w+::|_INTERNAL\w+::")
 _LAMBDA = "::'lambda"
 _STATIC_PREFIX = re.compile(r"^__nv_static_\w*?(?=_Z)")

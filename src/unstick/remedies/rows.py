@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -18,6 +18,7 @@ _NUMBER_TYPES = (
     (re.compile(rb"(?:\d*\.\d*(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)[fF]"), b"float"),
     (re.compile(rb"\d*\.\d*(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+"), b"double"),
 )
+_NUMBERS_AND_SIGNS = re.compile(rb"[-+\s]|\b[A-Za-z_]+\d+\b|[\d.]+(?:[eE][-+]?\d+)?")
 _BEFORE_A_SIGN = {b"(", b"[", b",", b"=", b"*", b"/", b"+", b"-", b"?", b":", b"+=", b"-=", b"*="}
 
 
@@ -43,7 +44,8 @@ class Row(NamedTuple):
 
 
 def runs(scalars: Scalars, block: Node, movable: set[bytes]) -> list[list[Row]]:
-    rows = [_row(scalars, group, movable) for group in _groups(scalars, block, movable)]
+    temporaries = _temporaries(scalars, block.named_children, movable)
+    rows = [_row(scalars, group, movable, temporaries) for group in _groups(scalars, block, temporaries)]
     counts = Counter(row.shape for row in rows if row)
     found = []
     for common, members in itertools.groupby(
@@ -69,26 +71,32 @@ def _between_directives(scalars: Scalars, rows: list[Row]) -> list[list[Row]]:
     return parts
 
 
-def _groups(scalars: Scalars, block: Node, movable: set[bytes]) -> list[list[Node]]:
-    statements = block.named_children
+def _temporaries(scalars: Scalars, statements: list[Node], movable: set[bytes]) -> set[bytes]:
+    """Values that only the next few statements use, where that is the rule for their kind of statement."""
+    kinds: dict[bytes, list[tuple[bytes, bool]]] = defaultdict(list)
+    for at, statement in enumerate(statements):
+        if (scalar := declared_scalar(scalars.source, statement)) and scalar.name in movable:
+            nearby = statements[min(at + _LONGEST_ROW - 2, len(statements) - 1)].end_byte
+            brief = any(use.start < nearby for use in scalars.uses[scalar.name][-1:])
+            kinds[_NUMBERS_AND_SIGNS.sub(b"", scalars.source.of(statement))].append((scalar.name, brief))
+    usual = (named for named in kinds.values() if sum(brief for _, brief in named) >= 0.9 * len(named))
+    return {name for named in usual for name, brief in named if brief}
+
+
+def _groups(scalars: Scalars, block: Node, temporaries: set[bytes]) -> list[list[Node]]:
     groups: list[list[Node]] = []
     needed_until = 0
-    for at, statement in enumerate(statements):
-        if not groups or statement.start_byte > needed_until or len(groups[-1]) == _LONGEST_ROW:
+    for statement in block.named_children:
+        if statement.start_byte > needed_until or not groups or len(groups[-1]) == _LONGEST_ROW:
             groups.append([])
             needed_until = 0
         groups[-1].append(statement)
-        scalar = declared_scalar(scalars.source, statement)
-        if scalar and scalar.name in movable and (uses := scalars.uses.get(scalar.name)):
-            nearby = statements[min(at + _LONGEST_ROW - 2, len(statements) - 1)].end_byte
-            used_next = (
-                at + 1 < len(statements) and uses[0].start < statements[min(at + 3, len(statements) - 1)].end_byte
-            )
-            needed_until = max(needed_until, uses[-1].start if used_next and uses[-1].start < nearby else 0)
+        if (scalar := declared_scalar(scalars.source, statement)) and scalar.name in temporaries:
+            needed_until = max(needed_until, scalars.uses[scalar.name][-1].start)
     return groups
 
 
-def _row(scalars: Scalars, statements: list[Node], movable: set[bytes]) -> Row | None:
+def _row(scalars: Scalars, statements: list[Node], movable: set[bytes], temporaries: set[bytes]) -> Row | None:
     source, end = scalars.source, statements[-1].end_byte
     written = source.text[statements[0].start_byte : end]
     if re.search(rb"[{#]|__LINE__|__COUNTER__|\bstatic\b", written):
@@ -99,8 +107,9 @@ def _row(scalars: Scalars, statements: list[Node], movable: set[bytes]) -> Row |
         scalar = declared_scalar(source, statement)
         start = statement.start_byte
         if scalar and scalar.name in movable:
-            start, uses = scalar.value.start_byte, scalars.uses.get(scalar.name, [])
-            if not uses or uses[-1].start < end:
+            start = scalar.value.start_byte
+            uses = scalars.uses[scalar.name]
+            if not uses or (scalar.name in temporaries and uses[-1].start < end):
                 locals_[scalar.name] = len(locals_)
                 items += [
                     (b"const " + scalar.type, b"", b" "),

@@ -1,0 +1,229 @@
+"""Every remedy's edit still compiles and, run on the host, computes the same bits."""
+
+import random
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import NVCC
+
+from unstick.blame.records import Cause, Finding
+from unstick.blame.suspect import Suspect
+from unstick.outline import Place
+from unstick.remedies import comparisons, const_chain, initialiser, maths_wrappers, rolling, splitting
+from unstick.source import inlining, unrolling
+from unstick.source.edits import apply
+from unstick.source.syntax import Project
+from unstick.toolchains.base import Command, Survey, Unit
+
+PATH = "/project/code.cu"
+CAPTURE = SimpleNamespace(
+    command=(COMMAND := Command(("nvcc",), "/project", {})),
+    survey=Survey(COMMAND, (Unit(PATH, "sm_90"),), (), (), (), (), "13.0"),
+)
+HOST = """
+#include <cstdio>
+#include <math.h>
+#define __device__
+#define __host__
+#define __global__
+#define __forceinline__ inline __attribute__((always_inline))
+#define __noinline__ __attribute__((noinline))
+"""
+MAIN = """
+int main() {
+    const double edges[] = {0.0, -0.0, 1e-310, INFINITY, NAN, -2.5};
+    for (int round = 0; round < 14; round++) {
+        double in[64], out[64] = {};
+        for (int k = 0; k < 64; k++) in[k] = 0.5 + (k * 37 + round * 11) % 23 / 16.0;
+        if (round < 12) in[round / 6] = edges[round % 6];
+        if (round < 6) in[1] = edges[round ^ 1];
+        compute(in, out);
+        for (double value : out) printf("%a ", value != value ? NAN : value);
+    }
+}
+"""
+
+
+def results(code, folder):
+    (folder / "host.cpp").write_bytes(HOST.encode() + code + MAIN.encode())
+    subprocess.run(["g++", "-std=c++17", "-ffp-contract=off", "-w", "host.cpp", "-o", "host"], cwd=folder, check=True)
+    return subprocess.check_output([folder / "host"])
+
+
+def project_of(code):
+    return Project({PATH: code}, {PATH})
+
+
+def proposals(remedy, code, cause, line=None):
+    project = project_of(code)
+    function = next(it for it in project.device_functions if it.name == "compute")
+    finding = Finding(cause=cause, summary="", file=PATH, line=line, end_line=line)
+    return list(remedy.propose(Suspect(finding, (), "", function=function), project, CAPTURE))
+
+
+def assert_same(code, edit_sets, folder):
+    assert edit_sets and all(edit_sets)
+    expected = results(code, folder)
+    for edits in edit_sets:
+        assert results(apply({PATH: code}, edits)[PATH], folder) == expected
+
+
+def generated_function(seed):
+    """Runs of like statements, with what generators throw in: sums, stores, side effects and references."""
+    rng = random.Random(seed)
+    forms = [
+        "{c} * exp(-{a} * {a}) {sign} {c} * pow({b} * {b} + 1, {c})",
+        "{a} {sign} {c} / (2 + sin({b}))",
+        "({a} > {b} ? {a} : -{c}) * log(2 + {b} * {b}) + in[{k}]",
+        "{f}f * cosf(float({a})) {sign} exp(0.25) * {b}",
+        "tick(count) * 0.001 + atan({a} {sign} {c})",
+    ]
+    forms = rng.sample(forms, rng.randint(1, 4))
+    const = rng.choice(("const ", ""))
+    names = [f"x{k}" for k in range(6)]
+    lines = [f"{const}double x{k} = in[{k}];" for k in range(6)] + ["int count = 0;", "double total = 0;"]
+    for k in range(260):
+        a, b = names[-1] if rng.random() < 0.5 else rng.choice(names), rng.choice(names)
+        number = f"{rng.uniform(0.1, 0.9):.3f}"
+        value = rng.choice(forms).format(a=a, b=b, c=number, f=number, k=rng.randrange(64), sign=rng.choice("+-"))
+        if seed % 2:
+            lines += [f"{const}double t{k} = {value};", f"{const}double v{k} = t{k} / (1 + t{k} * t{k});"]
+        else:
+            lines.append(f"{const}double v{k} = tanh({value});")
+        names.append(f"v{k}")
+        if seed % 3 == 0:
+            lines.append(f"total += {number} * v{k};")
+        if k == 100:
+            lines += [f"double changed = v{k};", "bump(changed);", "out[60] = changed + kind(v50);"]
+    for k in range(4):
+        terms = "".join(f" {rng.choice('+-')} {name}" for name in rng.sample(names[6:], 30))
+        lines.append(f"out[{k}] = {rng.choice(('0.0', 'v7', '-v9'))}{terms};")
+    lines += [
+        f"for (int k = 0; k < 3; k++) out[10 + k] = {rng.choice(names)} * k + {names[-1]};",
+        "out[20] = total + count;",
+    ]
+    helpers = (
+        "__device__ int tick(int& count) { return ++count; }\n__device__ void bump(double& x) { x += 1; }\n"
+        "__device__ int kind(const double&) { return 1; }\n__device__ int kind(double&) { return 2; }\n"
+    )
+    body = "".join(f"    {line}\n" for line in lines)
+    code = f"{helpers}__global__ void compute(const double* in, double* out) {{\n{body}}}\n"
+    return code.replace("\n", rng.choice(("\n", "\r\n"))).encode()
+
+
+@settings(max_examples=8)
+@given(seed=st.integers(0, 10_000))
+def test_rewrites_of_long_functions(tmp_path_factory, seed):
+    code = generated_function(seed)
+    for remedy in (rolling, splitting, maths_wrappers):
+        assert proposals(remedy, code, Cause.HUGE_FUNCTION), remedy.__name__
+    candidates = [
+        it for remedy in (rolling, splitting, maths_wrappers) for it in proposals(remedy, code, Cause.HUGE_FUNCTION)
+    ]
+    candidates += [it for it in proposals(const_chain, code, Cause.CONST_CHAIN) if not it.risk]
+    assert_same(code, [it.change.edits for it in candidates], tmp_path_factory.mktemp("host"))
+
+
+def test_const_is_kept_where_an_overload_could_tell():
+    code = generated_function(next(seed for seed in range(99) if b"const double v50" in generated_function(seed)))
+    safe, risky = proposals(const_chain, code, Cause.CONST_CHAIN)
+    assert b"const double v50" in apply({PATH: code}, safe.change.edits)[PATH]
+    assert "overload" in risky.risk
+
+
+@pytest.mark.parametrize("call", ["fmax(in[0], in[1])", "fminf(in[1], in[0])", "fmax(in[count++], -1.0) + count"])
+def test_min_and_max_as_comparisons(tmp_path, call):
+    # The C library leaves the sign of a tie between zeros open, so adding zero hides it here; the GPU check has it.
+    code = f"__global__ void compute(const double* in, double* out) {{ int count = 0;\n out[0] = {call} + 0.0;\n}}\n"
+    candidates = proposals(comparisons, code.encode(), Cause.CRASH, line=2)
+    assert_same(code.encode(), [it.change.edits for it in candidates], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        "Table table{}; out[0] = table.bins[int(in[5])].weight + table.count + table.loose[7].extra;",
+        "Bin bins[3000] = {}; out[0] = bins[int(in[5])].weight + sizeof bins;",
+        "Loose all[3000] = {}; out[0] = all[int(in[5])].extra + all[9].weight;",
+        "const double steps[] = {" + "1.5, " * 2500 + "}; out[0] = steps[int(in[5])];",
+    ],
+    ids=["struct", "array", "array with members to zero", "table"],
+)
+def test_large_initialisers(tmp_path, declaration):
+    code = f"""
+struct Bin {{ double weight = 2; }};
+struct Loose {{ double weight = 3; int extra; }};
+struct Table {{
+    Bin bins[3000] = {{}};
+    Loose loose[16];
+    int count;
+}};
+__device__ void soil() {{ volatile char stack[99000]; for (auto& byte : stack) byte = 77; }}
+__device__ __noinline__ void fill(const double* in, double* out) {{ {declaration} }}
+__global__ void compute(const double* in, double* out) {{ soil(); fill(in, out); }}
+""".encode()
+    candidates = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=10)
+    assert_same(code, [it.change.edits for it in candidates if not it.risk], tmp_path)
+
+
+def test_a_constructor_is_only_an_alternative_where_the_aggregate_is_relied_on():
+    code = (
+        b"struct Big { float v[9000] = {}; int n; };\n__global__ void compute() { Big big{}; }\nBig other = {{1}, 2};"
+    )
+    (candidate,) = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=2)
+    assert "aggregate" in candidate.risk
+
+
+SPELLINGS = b"""
+#define HD __host__ __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define EACH(k, n) UNROLL \\
+    for (int k = 0; k < n; k++)
+__device__ __forceinline__ double declared(double);
+HD double by_macro(double x) { return x * 3; }
+static __device__ double plain(double x) { return x + 1; }
+template <class T>
+__device__ inline __attribute__((always_inline)) T templated(T x) { return x - 2; }
+struct Pair {
+    double a;
+    __device__ __forceinline__ Pair operator+(Pair other) const { return {a + other.a}; }
+    template <int N> __device__ __forceinline__ double halved(double x, double& sum) const {
+        sum += a;
+        if constexpr (N == 0) return x; else return halved<N - 1>(x / 2, sum) + halved<N - 1>(x / 3, sum);
+    }
+};
+__device__ __forceinline__ double
+declared(double x) { return x * x; }
+__global__ void compute(const double* in, double* out) {
+    double sum = 0;
+    auto scaled = [&](double x) -> double { return x * in[3]; };
+    auto bare = [=] { return in[4]; };
+    #pragma unroll  // all of it
+    for (int k = 0; k < 8; k++)
+        for (int j = 0; j < 2; j++) out[k] += by_macro(in[k]) + plain(in[j]) + templated(in[2]);
+    UNROLL for (int k = 0; k < 4; k++) out[10 + k] = scaled(in[k]) + bare() + declared(in[k]);
+    EACH(k, 4) out[20 + k] = (Pair{in[k]} + Pair{1}).halved<3>(in[0], sum);
+    if (sum > 0) for (int k = 0; k < 2; k++) out[30] += sum;
+}
+"""
+
+
+def test_hints_reach_every_spelling(tmp_path):
+    project = project_of(SPELLINGS)
+    helpers = [it for it in project.device_functions if not it.is_kernel]
+    assert len(helpers) == 8
+    out_of_line = [edit for function in helpers for edit in inlining.keep_out_of_line(function, project)]
+    sites = [unrolling.find_loop(project, Place(PATH, line), 0) for line in range(26, 31)]
+    assert [site.factor for site in sites] == [unrolling.FULLY, None, unrolling.FULLY, unrolling.FULLY, None]
+    rolled = [unrolling.limit_unrolling(site, 1) for site in sites]
+    one_instance = inlining.keep_instance_out_of_line(next(it for it in helpers if it.name == "halved"), "N == 2")
+    assert_same(SPELLINGS, [out_of_line + rolled, one_instance], tmp_path)
+
+    (tmp_path / "code.cu").write_bytes(apply({PATH: SPELLINGS}, out_of_line + rolled)[PATH])
+    subprocess.run([NVCC, "-std=c++17", "-Werror", "all-warnings", "-ptx", "code.cu"], cwd=tmp_path, check=True)
+    ptx = (tmp_path / "code.ptx").read_text()
+    assert all(f"{len(name)}{name}" in ptx for name in ("by_macro", "plain", "templated", "declared", "halved"))
+    assert ptx.count("nounroll") == len(sites)
