@@ -8,8 +8,12 @@ from unstick.errors import UsageError as UsageError
 # A verb is imported when it is first used: the launcher runs once for every file of a build.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from unstick.api.build import build as build
+    from unstick.api.check import check as check
+    from unstick.api.compare import compare as compare
     from unstick.api.fix import fix as fix
     from unstick.api.guard import guard as guard
+    from unstick.api.reduce import reduce as reduce
     from unstick.api.why import why as why
 else:
     _VERBS = ("guard", "why", "fix", "reduce", "compare", "check", "build")

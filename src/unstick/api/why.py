@@ -13,7 +13,13 @@ def why(command: Compile, directory: Directory = ".", **options: Unpack[SearchOp
     with open_lab(command, directory, options) as lab:
         limits = lab.options
         key = cache.key(
-            "why", lab.capture.digest, limits.slow_time, limits.slow_memory, limits.max_time, limits.max_memory
+            "why",
+            lab.capture.digest,
+            limits.slow_time,
+            limits.slow_memory,
+            limits.max_time,
+            limits.max_memory,
+            limits.scheduler,
         )
         if known := cache.load(key, WhyReport):
             return replace(known, search_seconds=time.monotonic() - lab.started)
@@ -21,6 +27,6 @@ def why(command: Compile, directory: Directory = ".", **options: Unpack[SearchOp
 
         report = diagnose(lab).report
         # Only a slow verdict is kept: a healthy one also vouches for a link, whose libraries are not captured.
-        if not lab.over and report.findings and all(finding.confirmed for finding in report.findings):
+        if not lab.notes and report.findings and all(finding.confirmed for finding in report.findings):
             cache.store(key, report)
         return report

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from unstick.blame import baseline, kernels
+from unstick.blame import baseline, kernels, profile
 from unstick.blame.inquiry import Inquiry
+from unstick.blame.model import Model
 from unstick.blame.records import KernelCost, WhyReport
 from unstick.blame.suspect import Suspect
 from unstick.errors import UnstickError
@@ -27,6 +28,7 @@ class Case:
     baseline: Outcome
     suspects: list[Suspect]
     kernels: list[KernelCost]
+    model: Model | None
 
 
 @dataclass
@@ -75,6 +77,7 @@ def diagnose(lab: Lab) -> Diagnosis:
         stage = findings[0].growth.stage if total.ending == Ending.OUT_OF_TIME else stage
     elif total.ending == Ending.OUT_OF_TIME and costliest:
         stage = costliest.stage
+    model = cases[0].model if cases else None
     report = WhyReport(
         command=capture.command.argv,
         directory=capture.command.directory,
@@ -88,6 +91,8 @@ def diagnose(lab: Lab) -> Diagnosis:
         stages=total.stages,
         findings=tuple(findings),
         kernels=tuple(ranking),
+        inlined=profile.frames(model) if model else (),
+        lines=profile.lines(model) if model else (),
         message=total.message,
         notes=tuple(_notes(lab, outcomes, whole)),
         search_seconds=time.monotonic() - lab.started,
@@ -122,7 +127,7 @@ def _case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, O
         # Nothing else tells whether the last stage will outlast the one before it.
         longer = baseline.measure(lab, unit, bool(outcome.cpu_of(HOST_FRONT_END)), patience=1.1)
         outcome = measuring.result()[unit] = outcome if longer.ending == Ending.CANCELLED else longer
-    return Case(unit, outcome, suspects, kernels.rank(lab, unit, outcome, inquiry.sizes(), measure=True))
+    return Case(unit, outcome, suspects, kernels.rank(lab, unit, outcome, inquiry.sizes(), measure=True), inquiry.model)
 
 
 def _whole_if_healthy(lab: Lab, measuring: Future[dict[Unit, Outcome]]) -> Outcome | None:
@@ -162,12 +167,10 @@ def _together(outcomes: list[Outcome]) -> Outcome:
 
 
 def _notes(lab: Lab, outcomes: dict[Unit, Outcome], whole: Outcome | None) -> list[str]:
-    notes = []
+    notes = list(lab.notes)
     if skipped := sorted({unit.arch for unit in lab.capture.survey.units if unit not in outcomes}):
         notes.append(f"The same code is compiled again for {', '.join(skipped)}, which was not timed.")
     if whole and whole.cpu_of(HOST_COMPILER) > lab.options.slow_time:
         taken = "over " * whole.cut_off + duration(whole.cpu_of(HOST_COMPILER))
         notes.append(f"The host compiler takes {taken}. unstick looks only into device code.")
-    if lab.time_left <= 0:
-        notes.append("The budget ran out; a larger --budget may find more.")
     return notes

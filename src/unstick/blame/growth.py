@@ -2,7 +2,7 @@
 
 import math
 
-from unstick.blame.records import Growth
+from unstick.blame.records import MOST_COUNTED, Growth
 from unstick.trials.records import Outcome
 
 _NOISE = 0.05  # seconds
@@ -30,7 +30,7 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
             grown = (largest.memory_of(stage) - floor.memory_of(stage)) / fraction
             memory = max(memory, floor.memory_of(stage) + grown)
     stage = max(seconds, key=seconds.__getitem__)
-    return Growth(stage, round(2 ** powers[stage], 1), sum(seconds.values()), int(memory))
+    return Growth(stage, round(2 ** powers[stage], 1), sum(seconds.values()), min(int(memory), MOST_COUNTED))
 
 
 def _at_full_size(points: list[tuple[float, float]]) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from unstick import names
 from unstick.blame import cuts
 from unstick.blame.model import Cuts, Model, Shape
-from unstick.blame.records import Cause, Finding, Link
+from unstick.blame.records import MOST_COUNTED, Cause, Finding, Link
 from unstick.blame.suspect import Suspect, located
 from unstick.outline import Place
 from unstick.source.edits import ConflictError, Edit
@@ -62,9 +62,7 @@ def _edits(model: Model, chosen: Cuts) -> tuple[Edit, ...]:
 def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list[cuts.Plan]) -> Suspect | None:
     root = max((kernel, *sorted(shapes[kernel].called)), key=lambda symbol: shapes[symbol].size)
     copies = model.copies(shapes, [root])
-    heat = Counter[Spot]()
-    for spot, weight in _own_lines(model, shapes, copies):
-        heat[spot] += weight * copies[spot[0]] * model.repeats(shapes, *spot[:2])
+    heat = heat_of(model, shapes, copies)
     if not heat:
         return None
     symbol, loop, place = heat.most_common(1)[0][0]
@@ -87,7 +85,12 @@ def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list
         summary = f"{names.title(symbol)} is inlined {count:,} times".replace("a lambda", "A lambda")
         summary += f", and each copy is about {shapes[symbol].size:,} instructions."
     finding = Finding(
-        cause=cause, summary=summary, kernel=names.readable(kernel), function=function, multiplier=count, chain=chain
+        cause=cause,
+        summary=summary,
+        kernel=names.readable(kernel),
+        function=function,
+        multiplier=min(count, MOST_COUNTED),
+        chain=chain,
     )
     cure = _quickest(plans)
     return Suspect(
@@ -99,6 +102,14 @@ def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list
         model=model,
         plans=plans,
     )
+
+
+def heat_of(model: Model, shapes: dict[str, Shape], copies: dict[str, int]) -> Counter[Spot]:
+    """The code that each of the user's lines comes to, with all its copies."""
+    heat = Counter[Spot]()
+    for spot, weight in _own_lines(model, shapes, copies):
+        heat[spot] += weight * copies[spot[0]] * model.repeats(shapes, *spot[:2])
+    return heat
 
 
 def _own_lines(model: Model, shapes: dict[str, Shape], copies: dict[str, int]) -> Iterator[tuple[Spot, int]]:

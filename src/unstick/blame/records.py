@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from unstick.trials.records import Ending, StageCost
 
+MOST_COUNTED = (1 << 63) - 1  # readers of JSON expect no more
+
 
 class Cause(StrEnum):
     INLINING = "inlining"
@@ -70,6 +72,23 @@ class KernelCost(Struct, frozen=True):
     finished: bool = True
 
 
+class Frame(Struct, frozen=True):
+    """A function at one place in the tree of inlined calls."""
+
+    name: str
+    copies: int
+    size: int  # estimated instructions of all the copies, with what is inlined into them
+    own: bool  # the user's, not a library's
+    inside: tuple["Frame", ...]
+
+
+class LineCost(Struct, frozen=True):
+    file: str
+    line: int
+    text: str
+    share: float  # of the estimated size of all the kernels
+
+
 class WhyReport(Struct, frozen=True, kw_only=True):
     schema: int = 1
     command: tuple[str, ...]
@@ -84,6 +103,8 @@ class WhyReport(Struct, frozen=True, kw_only=True):
     stages: tuple[StageCost, ...]
     findings: tuple[Finding, ...]
     kernels: tuple[KernelCost, ...]
+    inlined: tuple[Frame, ...] = ()
+    lines: tuple[LineCost, ...] = ()
     message: str = ""  # the compiler's, if it crashed
     notes: tuple[str, ...] = ()
     search_seconds: float = 0

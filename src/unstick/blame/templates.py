@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from unstick.blame.records import Cause, Finding, Growth
+from unstick.blame.records import MOST_COUNTED, Cause, Finding, Growth
 from unstick.blame.suspect import Suspect, kernel_reaching, located
 from unstick.source.edits import Edit
 from unstick.source.syntax import Function, Project, Source, ancestors, descendants
@@ -39,7 +39,7 @@ def suspects(lab: Lab, project: Project, unit: Unit, cured: tuple[Edit, ...]) ->
         if all(outcome.finished and _total(outcome, top) for outcome in outcomes):
             whole = max(seen, _extrapolate(sizes, [_total(outcome, top) for outcome in outcomes], depth))
             seconds = _FRONT_END_RUNS * listed.device_cpu * whole / seen
-            growth = Growth("cudafe++", 2, seconds, int(listed.device_memory * whole / seen))
+            growth = Growth("cudafe++", 2, seconds, min(listed.device_memory * whole // seen, MOST_COUNTED))
     amount = f"about {float(f'{whole:.2g}'):,.0f}" if whole else f"{seen:,}" if listed.finished else f"over {seen:,}"
     user: Function | None = uses[0][0].function_around(uses[0][1]) if uses else None
     finding = Finding(
@@ -47,7 +47,7 @@ def suspects(lab: Lab, project: Project, unit: Unit, cured: tuple[Edit, ...]) ->
         summary=f"The template {top.name} has {amount} instances, starting from {top.first[:100]}.",
         kernel=kernel_reaching(user, project) if user else None,
         function=top.name,
-        multiplier=whole or seen,
+        multiplier=min(whole or seen, MOST_COUNTED),
         growth=growth,
     )
     cure = at_depth(min(sizes[0], depth // 2)) if depth else ()

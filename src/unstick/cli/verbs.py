@@ -4,6 +4,8 @@ import argparse
 import importlib
 import sys
 
+import shtab
+
 from unstick.cli import VERBS
 from unstick.process.signals import die_of, raise_on_ending_signals
 
@@ -19,7 +21,7 @@ _EXAMPLES = """examples:
 def run(arguments: list[str]) -> int:
     # What follows -- is the user's command, whatever it looks like.
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    parser = make_parser(arguments[:1])
+    parser = make_parser(list(VERBS) if "--completion" in arguments[:1] else arguments[:1])
     words = iter(arguments[:split] or ["--help"])
     # The value of --flags looks like an option itself.
     options = parser.parse_args([f"{word}={next(words, '')}" if word == "--flags" else word for word in words])
@@ -40,6 +42,7 @@ def make_parser(loaded: list[str]) -> argparse.ArgumentParser:
     summary = "Guards a GPU compile, names the line that makes it slow, and finds a patch."
     parser = argparse.ArgumentParser("unstick", _USAGE, summary, _EXAMPLES, formatter_class=layout)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    shtab.add_argument_to(parser, "--completion", help="print a completion script for your shell")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, prog="unstick")
     for verb, purpose in VERBS.items():
         command = commands.add_parser(verb, help=purpose, description=purpose, formatter_class=layout)

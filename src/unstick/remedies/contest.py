@@ -1,6 +1,7 @@
 """Compiles candidates, stops each once it has lost, and ranks those that finish."""
 
 import math
+import time
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -48,7 +49,7 @@ class Entry:
     def score(self) -> float:
         """Lower is better."""
         change = self.candidate.change
-        reach = _EDIT_PENALTY * min(len(change.edits), 4) + _FLAG_PENALTY * bool(change.flags)
+        reach = _EDIT_PENALTY * min(len(change.edits), 4) + _FLAG_PENALTY * bool(change.flags or change.compiler)
         return (
             math.log(_FLOOR_SECONDS + self.seconds)
             + SPEED_WEIGHT * math.log(self.measured_slowdown or self.slowdown)
@@ -77,7 +78,14 @@ class Contest:
             self.lab.options.progress(f"trying {candidate.title}")
             allowance = Allowance(min(cpu, self._to_win(candidate)))
             request = Request(Scope.DEVICE, self.case.unit, host_front_end=not self.host_front_end)
-            outcome = self.lab.run(Trial(request, allowance, candidate.change))
+            started = time.monotonic()
+            # A leader can appear while this one runs.
+            racing = self.lab.branch(
+                until=lambda: time.monotonic() - started > self._to_win(candidate) * self._wall_per_cpu
+            )
+            outcome = racing.run(Trial(request, allowance, candidate.change))
+            if outcome.ending == Ending.CANCELLED and not self.lab.over:
+                outcome = replace(outcome, ending=Ending.OUT_OF_TIME)
             self._record(candidate, outcome)
             return outcome
 
@@ -90,6 +98,12 @@ class Contest:
         if any(suspect.in_front_end for suspect in self.case.suspects):
             return ()
         return tuple(cost for cost in self.case.baseline.stages if cost.stage == HOST_FRONT_END and cost.finished)
+
+    @property
+    def _wall_per_cpu(self) -> float:
+        """On a busy machine a trial takes longer than its CPU time, and must not lose for that."""
+        seen = (self.case.baseline, *(entry.outcome for entry in self.entries))
+        return 1.5 * max(1, *(outcome.wall / max(outcome.cpu, 0.1) for outcome in seen))
 
     @property
     def _listing_time(self) -> float:

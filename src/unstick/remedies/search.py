@@ -5,7 +5,7 @@ import math
 import time
 
 from unstick.blame.diagnose import Diagnosis
-from unstick.remedies import patch, proposals
+from unstick.remedies import other_toolkits, patch, proposals
 from unstick.remedies.candidate import combined
 from unstick.remedies.contest import Contest, Entry
 from unstick.remedies.finals import Finals
@@ -22,6 +22,7 @@ _ROUNDS = (1.2, 4)  # each candidate's CPU time, in units of the time that count
 def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ...]]:
     capture = lab.capture
     flags = proposals.flag_changes(diagnosis.cases, capture) if diagnosis.cases else []
+    flags += other_toolkits.propose(capture) if diagnosis.cases else ()
     contests = [Contest(lab, case) for case in diagnosis.cases]
     for contest in contests:
         waiting = proposals.source_changes(contest.case, diagnosis.project, capture)
@@ -45,7 +46,7 @@ def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[Fix
         entries += threaded
     edits = best.candidate.change.edits if best else ()
     root = patch.tree_root(capture, {edit.path for entry in entries for edit in entry.candidate.change.edits})
-    notes = ["The budget ran out; a larger --budget may find more."] * (lab.time_left <= 0)
+    notes = [note for note in lab.notes if note not in diagnosis.report.notes]
     report = FixReport(
         verdict=diagnosis.report.verdict,
         best=as_fix(lab, best, root) if best else None,

@@ -23,7 +23,7 @@ def render_fix(page: Page, report: FixReport, compile_words: Sequence[str], patc
         return
     page.line()
     if best:
-        _render_best(page, best)
+        render_best(page, best)
     else:
         page.line("Nothing that was tried makes it compile much faster and keeps the kernel's speed.", "bold")
     page.line()
@@ -66,7 +66,7 @@ def guilty_kernel(report: FixReport, figures: Figures) -> Kernel | None:
     return max(figures.kernels, key=lambda it: (names.instance(it.name) in blamed, it.registers), default=None)
 
 
-def _render_best(page: Page, best: Fix) -> None:
+def render_best(page: Page, best: Fix) -> None:
     page.line(f"Fix: {best.title}.", "bold")
     if best.patch:
         page.diff(best.patch, _DIFF_LINES)
@@ -94,14 +94,20 @@ def _render_next_step(page: Page, report: FixReport, compile_words: Sequence[str
         page.next_command(["unstick", "compare", "--toolkit", "VERSION", *compile_words], "To try another release")
         page.next_command(["unstick", "reduce", *compile_words], "To report it")
         return
+    render_how_to_apply(page, best, report.patch_root, report.applied, compile_words, patch_file)
+
+
+def render_how_to_apply(
+    page: Page, best: Fix, root: str, applied: bool, compile_words: Sequence[str], patch_file: str | None
+) -> None:
     if best.flags:
         removal = f", and remove {shlex.join(best.remove_flags)}" if best.remove_flags else ""
         page.line(f"Next: add {shlex.join(best.flags)} to your command{removal}", "bold")
     if best.toolkit:
         page.line(f"Next: compile with {best.toolkit}", "bold")
-    if report.applied:
-        page.line(f"The patch is applied, in {shown_path(report.patch_root)}.", "bold")
+    if applied:
+        page.line(f"The patch is applied, in {shown_path(root)}.", "bold")
     elif best.patch and patch_file and patch_file != "-":
-        page.next_command(["patch", "-p1", "-d", shown_path(report.patch_root), "-i", os.path.abspath(patch_file)])
+        page.next_command(["patch", "-p1", "-d", shown_path(root), "-i", os.path.abspath(patch_file)])
     elif best.patch:
         page.next_command(["unstick", "fix", "--apply", *compile_words])

@@ -3,16 +3,20 @@
 import hashlib
 import os
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from unstick.errors import UsageError
 from unstick.process import host
 from unstick.toolchains import launch, registry
 from unstick.toolchains.base import Command, Survey
+from unstick.units import GB, MB, size
 
+LARGEST_SOURCE, LARGEST_PTX = 256 * MB, 2 * GB
+
+_OBJECTS, _OUTPUT = (".o", ".obj"), ("-o", "--output-file")
 _SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/lib64")
 _INSTALLED = {"site-packages", "dist-packages", "_deps", ".conan", ".conan2", "vcpkg_installed"}
 _PREFIXES = ("/usr", "/opt", "/nix")
@@ -31,6 +35,11 @@ class Capture(Struct, frozen=True):
     def command(self) -> Command:
         return self.survey.command
 
+    def changed_files(self) -> list[str]:
+        """The user's files that are no longer as they were captured."""
+        paths = map(Path, sorted(self.editable))
+        return [str(path) for path in paths if not path.is_file() or path.read_bytes() != self.files[str(path)]]
+
 
 def capture(command: Command) -> Capture:
     if not os.path.isdir(command.directory):
@@ -38,6 +47,11 @@ def capture(command: Command) -> Capture:
     search_path = command.environment.get("PATH", os.defpath)
     argv = launch.without_caches(list(command.argv), command.directory, search_path)
     toolchain = registry.recognise(argv[0])
+    for word in argv[1:]:
+        if word.endswith((".cu", ".cl", ".hip", ".ptx")) and os.path.isfile(
+            path := os.path.join(command.directory, word)
+        ):
+            _check_size(path)  # before the preprocessor reads it
     with tempfile.TemporaryDirectory(prefix="unstick-") as scratch:
         environment = command.environment | {"CCACHE_DISABLE": "1"}
         survey = registry.load(toolchain).survey(Command(tuple(argv), command.directory, environment), scratch)
@@ -52,19 +66,34 @@ def capture(command: Command) -> Capture:
     links: dict[str, str] = {}
     stamped = {os.path.realpath(program) for program in survey.programs}
     _trace(command.directory, folders, links)
-    for spelled in survey.reads:
+    # Objects that the command links travel too, so that a worker can run the whole of it.
+    linked = [
+        word
+        for before, word in pairwise(survey.command.argv)
+        if word.endswith(_OBJECTS) and before not in _OUTPUT and os.path.isfile(real(word))
+    ]
+    for spelled in (*survey.reads, *linked):
         path = real(spelled)
         if path.startswith(provided):
             stamped.add(path)
         else:
+            _check_size(path)
             files[path] = Path(path).read_bytes()
             _trace(os.path.join(command.directory, spelled), folders, links)
     libraries = _apart_from(sources, tuple(map(real, survey.library_folders)))
-    editable = frozenset(path for path in files if not path.startswith(libraries) and not _installed(path, sources))
+    included = (path for path in files if not path.endswith(_OBJECTS))
+    editable = frozenset(path for path in included if not path.startswith(libraries) and not _installed(path, sources))
     stamps = [(path, (status := os.stat(path)).st_size, status.st_mtime_ns) for path in sorted(stamped)]
-    identity = (ascii((survey.command, sorted(files), links, stamps)), [files[path] for path in sorted(files)])
-    digest = hashlib.sha256(msgspec.msgpack.encode((*identity, host.machine(), os.uname().nodename))).hexdigest()
+    contents = [(path, hashlib.sha256(files[path]).digest()) for path in sorted(files)]
+    identity = (survey.command, contents, links, stamps, host.machine(), os.uname().nodename)
+    digest = hashlib.sha256(ascii(identity).encode()).hexdigest()
     return Capture(toolchain, survey, files, editable, frozenset(folders), links, digest)
+
+
+def _check_size(path: str) -> None:
+    limit = LARGEST_PTX if path.endswith((".ptx", *_OBJECTS)) else LARGEST_SOURCE
+    if os.path.getsize(path) > limit:
+        raise UsageError(f"{path} is larger than {size(limit)}, which is the most that a search takes")
 
 
 def _apart_from(sources: list[str], folders: tuple[str, ...]) -> tuple[str, ...]:

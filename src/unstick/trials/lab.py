@@ -1,6 +1,7 @@
 """Schedules, caches and cancels the trials of one capture."""
 
 import copy
+import importlib.util
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -9,6 +10,7 @@ from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
+from unstick.errors import UsageError
 from unstick.process import host
 from unstick.trials import cache
 from unstick.trials.capture import Capture
@@ -24,6 +26,10 @@ Result = TypeVar("Result")
 
 class Executor(Protocol):
     slots: int
+    machine: str  # equal where times can be compared
+
+    @property
+    def notes(self) -> list[str]: ...
 
     def perform(self, trial: Trial, cancelled: Callable[[], bool]) -> Outcome:
         """Blocks until the trial ends. It is called from `slots` threads."""
@@ -34,6 +40,8 @@ class Executor(Protocol):
 class LocalExecutor:
     def __init__(self, capture: Capture, options: Options) -> None:
         self.slots = options.jobs or max(1, min(host.cores(), host.memory().spare // GB))
+        self.machine = host.machine()
+        self.notes: list[str] = []
         self._workspace = Workspace(capture)
 
     def perform(self, trial: Trial, cancelled: Callable[[], bool]) -> Outcome:
@@ -41,6 +49,16 @@ class LocalExecutor:
 
     def close(self) -> None:
         self._workspace.close()
+
+
+def _executor(capture: Capture, options: Options) -> Executor:
+    if not options.scheduler:
+        return LocalExecutor(capture, options)
+    if not importlib.util.find_spec("distributed"):
+        raise UsageError("--scheduler needs unstick's `cluster` extra: pip install '.[cluster]' in its source folder")
+    from unstick.trials.cluster import ClusterExecutor
+
+    return ClusterExecutor(capture, options)
 
 
 class Lab:
@@ -51,10 +69,11 @@ class Lab:
         self.options = options
         self.started = time.monotonic()
         self.performed: list[Trial] = []
-        self._executor: Executor = LocalExecutor(capture, options)
+        self._executor = _executor(capture, options)
         self.slots = self._executor.slots
         self._pool = ThreadPoolExecutor(self.slots)
-        self._cancellations = [threading.Event()]
+        self._cancelled = threading.Event()
+        self._reasons_to_stop: list[Callable[[], bool]] = [self._cancelled.is_set]
 
     def __enter__(self) -> "Lab":
         return self
@@ -63,6 +82,17 @@ class Lab:
         self.cancel()
         self._pool.shutdown()
         self._executor.close()
+        cache.trim()
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of how the search went."""
+        changed = self.capture.changed_files()
+        return [
+            *self._executor.notes,
+            *(f"{path} changed during the search. This report is of the file as it was." for path in changed),
+            *["The budget ran out; a larger --budget may find more."] * (self.time_left <= 0),
+        ]
 
     @property
     def time_left(self) -> float:
@@ -70,16 +100,17 @@ class Lab:
 
     @property
     def over(self) -> bool:
-        return self.time_left <= 0 or any(event.is_set() for event in self._cancellations)
+        return self.time_left <= 0 or any(reason() for reason in self._reasons_to_stop)
 
-    def branch(self) -> "Lab":
-        """A view of this lab whose trials can be cancelled apart from the others."""
+    def branch(self, until: Callable[[], bool] = bool) -> "Lab":
+        """A view of this lab whose trials can be cancelled apart from the others, and are once `until` holds."""
         branch = copy.copy(self)
-        branch._cancellations = [*self._cancellations, threading.Event()]
+        branch._cancelled = threading.Event()
+        branch._reasons_to_stop = [*self._reasons_to_stop, branch._cancelled.is_set, until]
         return branch
 
     def cancel(self) -> None:
-        self._cancellations[-1].set()
+        self._cancelled.set()
 
     def submit(self, trial: Trial) -> Future[Outcome]:
         """Trials start in the order given."""
@@ -106,7 +137,7 @@ class Lab:
         memory = min(trial.allowance.memory, self.options.max_memory)
         allowance = replace(trial.allowance, memory=memory, wall=min(trial.allowance.wall, self.options.max_time))
         trial = replace(trial, allowance=allowance)
-        key = cache.key(self.capture.digest, trial.request, trial.change)
+        key = cache.key(self.capture.digest, self._executor.machine, trial.request, trial.change)
         known = None if trial.fresh else cache.load(key, Outcome)
         if known and _answers(known, allowance):
             return known

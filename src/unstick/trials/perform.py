@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from unstick.process.run import Finished, run
-from unstick.process.supervise import Limits, Stop
+from unstick.process.supervise import Limits, Stop, Usage
 from unstick.toolchains import launch, registry
 from unstick.toolchains.base import Command, Products, is_relevant
 from unstick.trials.records import Change, Ending, Outcome, StageCost, Trial
 from unstick.trials.workspace import Workspace
 
+_TRACE_POINTS = 24
 _KEPT_MESSAGE = 16_000
 _STOPS = {
     Stop.TIME: Ending.OUT_OF_TIME,
@@ -65,6 +66,9 @@ class _Job:
         self.request = trial.request
         self.products = Products()
         self.directory = root + self.command.directory
+        if not os.path.isdir(self.command.directory):  # on a worker that shares no disk, the mirror is all there is
+            argv = (root + word if word in workspace.capture.files else word for word in self.command.argv)
+            self.command = Command(tuple(argv), self.directory, self.command.environment)
         self.scratch = scratch
         self.costs: list[StageCost] = []
         self.cpu = self.wall = 0.0
@@ -79,9 +83,9 @@ class _Job:
             self._environment[name] = ":".join(map(self.input_path, self._environment[name].split(":")))
 
     def input_path(self, path: str) -> str:
-        absolute = os.path.join(self.command.directory, path)
-        capture, real = self._workspace.capture, os.path.realpath(absolute)
-        if (real in capture.files or real in capture.folders) and os.path.exists(self._root + absolute):
+        mirrored = self._root + os.path.join(self._workspace.capture.command.directory, path)
+        capture, real = self._workspace.capture, os.path.realpath(mirrored).removeprefix(self._root)
+        if (real in capture.files or real in capture.folders) and os.path.exists(mirrored):
             return self._root + path if os.path.isabs(path) else path
         return self.outside_path(path)
 
@@ -97,7 +101,7 @@ class _Job:
         return real.removeprefix(self._root)
 
     def ask(self, argv: Sequence[str], environment: Mapping[str, str] | None = None) -> Finished:
-        return self._check(self._start(argv, environment, Limits(cpu=60)))
+        return self._check(self._start(argv, environment, Limits(cpu=60), []))
 
     def run(
         self, argv: Sequence[str], stage: str | None = None, environment: Mapping[str, str] | None = None
@@ -105,10 +109,12 @@ class _Job:
         allowance = self._trial.allowance
         cpu = max(allowance.cpu - self.cpu, allowance.patience * max((cost.cpu for cost in self.costs), default=0))
         wall = allowance.wall - (time.monotonic() - self._started)
-        finished = self._start(argv, environment, Limits(wall, cpu, allowance.memory))
+        samples: list[tuple[float, int]] = []
+        finished = self._start(argv, environment, Limits(wall, cpu, allowance.memory), samples)
         usage = finished.usage
         if stage:
-            self.costs.append(StageCost(stage, usage.cpu, usage.peak_memory, finished.ok))
+            trace = tuple(samples[:: len(samples) // _TRACE_POINTS + 1])
+            self.costs.append(StageCost(stage, usage.cpu, usage.peak_memory, finished.ok, trace))
         else:
             self.costs += [
                 StageCost(seen.name, seen.cpu, seen.peak_memory, finished.ok or not seen.running)
@@ -134,15 +140,18 @@ class _Job:
         self.memory = max((cost.memory for cost in costs), default=0)
         return path
 
-    def _start(self, argv: Sequence[str], environment: Mapping[str, str] | None, limits: Limits) -> Finished:
-        return run(
-            argv,
-            self.directory,
-            {**self._environment, **(environment or {})},
-            limits,
-            launch.stage_of,
-            lambda usage: Stop.CANCELLED if self._cancelled() else None,
-        )
+    def _start(
+        self,
+        argv: Sequence[str],
+        environment: Mapping[str, str] | None,
+        limits: Limits,
+        samples: list[tuple[float, int]],
+    ) -> Finished:
+        def watch(usage: Usage) -> Stop | None:
+            samples.append((round(usage.cpu, 2), usage.memory))
+            return Stop.CANCELLED if self._cancelled() else None
+
+        return run(argv, self.directory, {**self._environment, **(environment or {})}, limits, launch.stage_of, watch)
 
     def _check(self, finished: Finished) -> Finished:
         if finished.usage.stop:

@@ -47,6 +47,7 @@ class StageCost(Struct, frozen=True):
     cpu: float
     memory: int
     finished: bool = True  # if not, the figures are lower bounds
+    trace: tuple[tuple[float, int], ...] = ()  # its memory at some points of its CPU time
 
 
 class Outcome(Struct, frozen=True):
