@@ -58,12 +58,12 @@ def reduce(
         return report
     auditor = Auditor(lab.capture, public)
     report = auditor.redacted(report)
-    files = {report.file_name: text, folder.SCRIPT: script(report), folder.REPORT: bug_report(report, text)}
+    prose = {folder.SCRIPT: script(report), folder.REPORT: bug_report(report, text)}
     report = replace(report, search_seconds=time.monotonic() - lab.started)
-    if leaks := auditor.leaks(files.values()):
+    if leaks := auditor.leaks(text, prose.values()):
         return replace(report, status=Status.NEEDS_PRIVATE, needed=tuple(Needed("word", leak) for leak in leaks))
     folder.check(Path(output), lab.capture)
-    folder.write(Path(output), files)
+    folder.write(Path(output), {report.file_name: text, **prose})
     return replace(report, output=os.fspath(output))
 
 

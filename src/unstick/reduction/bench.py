@@ -46,6 +46,10 @@ class Bench:
         change = Change((whole,), words_of(program.flags), compiler=compiler)
         return self.lab.run(Trial(replace(request, unit=self._unit), allowance, change, fresh))
 
+    def complaint(self, program: Program) -> Outcome:
+        """For a text that is meant to fail in the preprocessor."""
+        return self.run(program, Request(Scope.FRONT), Allowance(_PARSING_TIME * 10))
+
     def stages(self, scope: Scope) -> list[StageCost]:
         """The device stages that such a trial runs."""
         if scope not in self._stages:

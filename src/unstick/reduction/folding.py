@@ -28,7 +28,7 @@ _DIRECTIVE = re.compile(rb"^[ \t\f]*#[ \t]*(\w*)(.*)", re.MULTILINE)
 _DEFINED = re.compile(rb"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))")
 _HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*("[^"]*"|<[^>]*>)\s*\)')
 _PRAGMA = re.compile(rb"\b_Pragma\s*\(\s*(%s)\s*\)" % STRING)
-_ANSWERS = re.compile(r"unstick_answers((?: [01])+)")
+_ANSWERS = re.compile(r"unstick_answers((?: ?[01])+)")
 _MOST_ROUNDS, _DEEPEST = 40, 200
 
 
@@ -44,7 +44,7 @@ def fold(capture: Capture, recipe: Recipe, source: str, complaint_about: Callabl
         told = _ANSWERS.search(message)
         if not told:
             raise UnstickError(f"cannot fold the headers of {source} into one file. The compiler says:\n{message}")
-        answers = dict(zip(reading.questions, (bit == "1" for bit in told[1].split()), strict=True))
+        answers = dict(zip(reading.questions, (bit == "1" for bit in told[1].replace(" ", "")), strict=True))
         if answers == reading.questions:
             return text
         guesses = {(-1, condition): answer for (_, condition), answer in answers.items()} | guesses | answers

@@ -116,7 +116,7 @@ class _Reduction:
         return Result(self._report(Status.UNCONFIRMED, state.adopted[-1], reason))
 
     def _complaint_about(self, text: bytes) -> str:
-        outcome = self._bench.run(Program(text, self._recipe.optional), Request(Scope.FRONT), Allowance(60))
+        outcome = self._bench.complaint(Program(text, self._recipe.optional))
         if outcome.ending == Ending.CANCELLED:
             raise NothingToReduceError("The budget ended before the reduction began; give a larger --budget.")
         return outcome.message

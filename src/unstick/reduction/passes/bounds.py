@@ -10,7 +10,7 @@ from unstick.reduction.tokens import edit, edited
 
 _SIZE = re.compile(
     rb"(?:(?<=\w<)|(?<=, ))(?P<argument>\d+)(?=(?:, [\w:]+)*>)"
-    rb"|(?:; \w+ ?<=? ?|\b(?:constexpr|const) (?:int|unsigned|size_t) \w+ = |\w \w+\[)(?P<other>\d+)(?=[uU]?[;,\]])"
+    rb"|(?:; \w+ ?<=? ?|\b(?:constexpr|const) (?:int|unsigned|size_t) \w+ = |(?<=\d), \w+ = |\w \w+\[)(?P<other>\d+)(?=[uU]?[;,\]])"
 )
 _MINIATURE = 4
 

@@ -17,7 +17,7 @@ from unstick.trials.capture import Capture
 _WORD = re.compile(r"(?<![A-Za-z0-9_])[A-Za-z_][A-Za-z0-9_]{3,}")
 _PATH = re.compile(r"""(?<![\w.*)\]])(?:\.{0,2}/[^\s/"'():,]+)+""")
 _PLAIN_VALUE = re.compile(
-    r"-(?![DUILle][^-]*$)[-\w+]*|-l(?:ineinfo|to)|-e[a-z]+-[-a-z]+|[-+]?[\d.]*|true|false|on|off|min|mid|max|fast|ca|cg|cs"
+    r"-(?![DUILle])[-\w+]*|-l(?:ineinfo|to)|-e[a-z]+-[-a-z]+|[-+]?[\d.]*|true|false|on|off|min|mid|max|fast|ca|cg|cs"
     r"|cv|(?:c|gnu)\+\+\w\w|CL[\d.]+|clc\+\+\d*|cl|hip|cuda|(?:sm|compute|lto)_\d+[af]?|gfx\w{3,4}|per-thread|legacy"
     r"|amdgcn-amd-amdhsa|r600--|cayman|nvptx64[-a-z]*|spirv?(?:32|64)?"
 )
@@ -25,6 +25,12 @@ _SYSTEM_PART = re.compile(
     r"usr|opt|lib|lib64|share|local|clang|clc|amdgcn|bitcode|\w+-linux-gnu|(?:llvm|rocm|cuda)?[-.\d]*|[-a-z\d]+--\.bc"
 )
 _HIDDEN = "<removed>"
+# A crash is told in these, whether or not the user's program has them too.
+_DIAGNOSTIC = set(
+    re.findall(
+        r"\w+", "error Error ERROR fatal internal Internal compiler signal died status with fault failed line memory"
+    )
+)
 
 
 class Auditor:
@@ -34,26 +40,28 @@ class Auditor:
         self._places -= {place for place in self._places if any(place in text for text in public)}
         self._people = {_user(), socket.gethostname(), socket.gethostname().partition(".")[0]} - {"", *public}
         texts = [*map(os.fsdecode, capture.files.values()), *places, *capture.command.argv]
-        self._private = _words(texts) - _own_words() - _words([*public, host.machine(), capture.survey.version])
+        self._private = _words(texts) - _words([*public, host.machine(), capture.survey.version])
 
     def redacted(self, report: ReduceReport) -> ReduceReport:
         """A compiler's message names its temporary files, and whatever else it pleases."""
         if not (evidence := report.evidence):
             return report
-        name = report.file_name
+        name, private = report.file_name, self._private - _DIAGNOSTIC - _words(report.command)
 
         def clean(run: Measurement) -> Measurement:
             text = _PATH.sub(lambda path: name if path[0].endswith(f"/{name}") else "<path>", run.message)
             for person in self._people:
                 text = re.sub(rf"(?<![\w-]){re.escape(person)}(?![\w-])", _HIDDEN, text)
-            return replace(run, message=_WORD.sub(lambda word: _HIDDEN if word[0] in self._private else word[0], text))
+            return replace(run, message=_WORD.sub(lambda word: _HIDDEN if word[0] in private else word[0], text))
 
         toolkits = tuple(replace(result, measurement=clean(result.measurement)) for result in evidence.toolkits)
         return replace(report, evidence=replace(evidence, runs=tuple(map(clean, evidence.runs)), toolkits=toolkits))
 
-    def leaks(self, files: Iterable[bytes]) -> list[str]:
-        content = os.fsdecode(b"\n".join(files))
-        found = _words([content]) & (self._private | (self._people - _own_words()))
+    def leaks(self, source: bytes, prose: Iterable[bytes]) -> list[str]:
+        """The prose is in unstick's words, some of which any program shares."""
+        content = os.fsdecode(b"\n".join((source, *prose)))
+        suspect = _words([os.fsdecode(source)]) | (_words([content]) - _own_words() - _DIAGNOSTIC)
+        found = suspect & (self._private | self._people)
         return sorted(found | {place for place in self._places if place in content})
 
 
@@ -86,5 +94,4 @@ def _user() -> str:
 
 @cache
 def _own_words() -> set[str]:
-    """A report is written in unstick's words, some of which any program shares."""
     return _words(path.read_text() for path in Path(__file__).parents[2].rglob("*.py"))

@@ -1,0 +1,96 @@
+"""The engine, with tests that are functions of a file's lines, so that thousands of trials cost nothing."""
+
+import random
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unstick.reduction.judges import Hunch
+from unstick.reduction.passes.step import Pass, labelled
+from unstick.reduction.records import Program
+from unstick.reduction.search import Search
+from unstick.reduction.tokens import edit
+
+
+def line_steps(program):
+    ends = [at + 1 for at, byte in enumerate(program.text) if byte == ord("\n")]
+    return labelled(program.text, ([edit(start, end)] for start, end in zip([0, *ends], ends, strict=False)))
+
+
+LINES = Pass("lines", line_steps, together=True, tidy=bytes)
+
+
+class Workers:
+    def __init__(self, slots):
+        self.slots = slots
+
+    def map(self, function, items):
+        return list(map(function, items))
+
+
+class Judge:
+    """Its hunches are wrong as often as `delusion`, and its test misses the problem as often as `noise`."""
+
+    def __init__(self, needed, seed, delusion=0.0, noise=0.0):
+        self.needed, self.random, self.delusion, self.noise = needed, random.Random(seed), delusion, noise
+        self.passed = []
+        self.tests = 0
+
+    def shows(self, program):
+        return self.needed <= set(map(int, program.text.split()))
+
+    def glance(self, program, scaled):
+        if self.random.random() < self.delusion:
+            return self.random.choice([Hunch.LIKELY, Hunch.UNSURE])
+        return Hunch.LIKELY if self.shows(program) else Hunch.NO
+
+    def test(self, program):
+        self.tests += 1
+        passes = self.shows(program) and self.random.random() >= self.noise
+        self.passed += [program] * passes
+        return passes
+
+    def forget(self):
+        pass
+
+
+def search(judge, count, slots=2, test_seconds=1e9, time_is_up=lambda: False):
+    adopted = []
+    start = Program(b"".join(b"%d\n" % number for number in range(count)))
+    engine = Search(judge, Workers(slots), start, test_seconds, adopted.append, lambda message: None)
+    return engine, adopted, engine.run([LINES], time_is_up)
+
+
+needed_lines = st.sets(st.integers(0, 39), min_size=1, max_size=6)
+shares = st.sampled_from([0, 0.1, 0.5])
+
+
+@given(needed_lines, st.integers(), shares, shares, st.integers(1, 5), st.sampled_from([0, 1e9]))
+def test_only_a_file_that_passed_the_test_is_adopted(needed, seed, delusion, noise, slots, test_seconds):
+    judge = Judge(needed, seed, delusion, noise)
+    engine, adopted, _ = search(judge, 40, slots, test_seconds)
+    assert all(program in judge.passed for program in adopted)
+    assert judge.shows(engine.best)
+    assert adopted == sorted(adopted, key=lambda program: -len(program.text))
+
+
+@given(needed_lines, st.integers(), shares, st.integers(1, 5))
+def test_wrong_hunches_do_not_keep_the_search_from_the_smallest_file(needed, seed, delusion, slots):
+    engine, _, exhausted = search(Judge(needed, seed, delusion), 40, slots)
+    assert exhausted
+    assert set(map(int, engine.best.text.split())) == needed
+
+
+@given(needed_lines, st.integers(0, 60))
+def test_the_end_of_the_budget_loses_no_draft_and_adopts_no_bad_one(needed, checks):
+    judge, left = Judge(needed, checks, delusion=0.2), iter(range(checks))
+    engine, adopted, _ = search(judge, 40, time_is_up=lambda: next(left, None) is None)
+    assert judge.shows(engine.best)
+    assert adopted[-1:] in ([], [engine.best])
+
+
+def test_one_slow_test_vouches_for_many_edits():
+    judge = Judge({3, 50, 97, 140, 188}, 0)
+    engine, _, _ = search(judge, 200)
+    assert engine.best.text == b"3\n50\n97\n140\n188\n"
+    assert judge.tests <= 4
