@@ -9,8 +9,22 @@ from msgspec import Struct
 
 from unstick.outline import Outline, Place
 from unstick.process.run import Finished
+from unstick.source.dialect import Dialect
 
-_RELEVANT = ("NVCC_", "CUDA", "PTXAS_", "HIP", "ROCM", "OCL_", "POCL_", "GCC_", "CONDA_")
+_RELEVANT = (
+    "NVCC_",
+    "CUDA",
+    "PTXAS_",
+    "HIP",
+    "ROCM",
+    "OCL_",
+    "POCL_",
+    "PYOPENCL_",
+    "RUSTICL_",
+    "IGC_",
+    "GCC_",
+    "CONDA_",
+)
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -66,6 +80,7 @@ class Survey(Struct, frozen=True):
     programs: tuple[str, ...]  # the executables of its stages
     version: str
     flushes_denormals: bool = False
+    dialect: Dialect = Dialect()
 
 
 class Kernel(Struct, frozen=True):
@@ -107,6 +122,7 @@ class Products(Struct):
     templates: list[Instances] = []
     artifact: bytes | None = None
     artifact_name: str = ""
+    llvm_pass: str | None = None  # where an LLVM compiler was when it crashed or was cut off
 
 
 class FlagChange(Struct, frozen=True):

@@ -11,8 +11,11 @@ from unstick.process.supervise import Limits
 from unstick.toolchains.base import Command, Job
 from unstick.units import GB
 
-_INPUTS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
-_OUTSIDE = ("-L", "-B", "-T", "--sysroot", "--version-script", "--gcc-toolchain", "-fprofile-use")
+_INPUTS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros", "--include-path", "--pre-include")
+_OUTSIDE = (
+    *("-L", "-B", "-T", "--sysroot", "--version-script", "--gcc-toolchain", "-fprofile-use", "-resource-dir"),
+    *("--rocm-path", "--rocm-device-lib-path", "--hip-device-lib-path", "--hip-path", "--cuda-path", "--ptxas-path"),
+)
 _OUTPUTS = (
     *("-o", "-MF", "-MJ", "-Map", "--Map", "--dependency-file", "--out-implib", "-dumpdir", "-dumpbase", "-aux-info"),
     *("--output-file", "--serialize-diagnostics", "--list", "--xref", "--error_output"),
@@ -36,6 +39,8 @@ def relocate(words: Sequence[str], job: Job, dependency_takes_file: bool = False
         joined = next((prefix for prefix in _JOINED if word.startswith(prefix) and word != prefix), None)
         if previous in movers:
             word = movers[previous](word)
+        elif (previous == "-D" or word.startswith("-D")) and value.strip('"').startswith("/"):
+            word = word.replace(path := value.strip('"'), job.input_path(path))  # an #include may be made from it
         elif word.startswith(_LISTS):
             word = word[:4] + ",".join(relocate(word[4:].split(","), job, word.startswith("-Wp,")))
         elif equals and name in movers:
@@ -57,13 +62,13 @@ def system_folders(words: Sequence[str]) -> list[str]:
     return separate + [word[8:].lstrip("=") for word in words if word.startswith("-isystem") and word[8:]]
 
 
-def query(argv: Sequence[str], command: Command, environment: dict[str, str]) -> str:
+def query(argv: Sequence[str], command: Command, environment: dict[str, str], only_stdout: bool = False) -> str:
     """Runs a command that writes nothing, in the user's own folder. If it fails, so would the compile."""
     finished = run(argv, command.directory, os.environ | command.environment | environment, _QUERY_LIMITS)
     if not finished.ok:
         stopped = f"{argv[0]} was stopped at its {finished.usage.stop} limit while it listed the input files"
         raise CompileError(stopped if finished.usage.stop else finished.text)
-    return finished.text
+    return finished.stdout if only_stdout else finished.text
 
 
 def files_read(argv: Sequence[str], command: Command, environment: dict[str, str], listing: str) -> list[str]:
@@ -74,6 +79,11 @@ def files_read(argv: Sequence[str], command: Command, environment: dict[str, str
             words += [word] * (word not in ("-o", "-c", "-E", "-S"))
         skip = word in ("-o", "-MF", "-MT", "-MQ", "-MJ")
     query([*words, "-M", "-MT", "target", "-MF", listing], command, environment)
+    return listed_files(listing)
+
+
+def listed_files(listing: str) -> list[str]:
+    """From a make rule for `target`."""
     with open(listing, "rb") as file:
         rule = os.fsdecode(file.read()).replace("\\\n", " ")
     paths = [path for path in re.findall(r"(?:\\[ #]|[^ \t\n])+", rule) if path != "target:"]

@@ -7,12 +7,25 @@ from unstick.errors import MissingCompilerError, UsageError
 from unstick.process.procfs import read_text
 
 # A driver's name, and the module that knows it.
-DRIVERS = {"nvcc": "nvcc", "ptxas": "ptxas"}
+DRIVERS = {
+    "nvcc": "nvcc",
+    "ptxas": "ptxas",
+    **dict.fromkeys(("clang", "clang++", "amdclang", "amdclang++", "hipcc"), "clang"),
+    "ocloc": "ocloc",
+}
+# Compilers that are libraries. unstick installs a program of each name, and has a module of each name.
+LIBRARIES = ("nvrtc", "opencl")
 CACHES = ("ccache", "sccache")
-DEVICE_STAGES = ("cudafe++", "cicc", "ptxas", "nvlink")
+# clang is one process, which the guard sees whole and a trial runs in these three parts.
+CLANG_STAGES = ("clang front end", "LLVM optimiser", "LLVM code generator")
+LIBRARY_STAGES = {"nvrtc": "NVRTC", "opencl": "OpenCL driver"}
+CLANG, DEVICE_LINKER = "clang", "device linker"
+_STAGE_PROGRAMS = ("cudafe++", "cicc", "ptxas", "nvlink", "ocloc")
+DEVICE_STAGES = (*_STAGE_PROGRAMS, CLANG, DEVICE_LINKER, *CLANG_STAGES, *LIBRARY_STAGES.values())
 PREPROCESSOR, HOST_FRONT_END, HOST_COMPILER = "preprocessor", "cudafe++", "host compiler"
 
 _INTERPRETERS = ("sh", "bash", "dash", "python", "perl")
+_DEVICE_TARGETS = ("amdgcn", "r600", "nvptx", "spir")
 _WHEEL_PROGRAMS = "nvidia/cu13/bin"
 
 
@@ -21,11 +34,25 @@ def stage_of(argv: list[str]) -> str | None:
     name = os.path.basename(argv[0])
     if name.startswith(_INTERPRETERS) and len(argv) > 1:
         name = os.path.basename(argv[1])
-    if name in DEVICE_STAGES:
-        return name
+    if (stem := name.partition("-")[0]) in _STAGE_PROGRAMS:  # also ptxas-blackwell, or ocloc-24.3
+        return stem
+    if name in LIBRARIES:
+        return LIBRARY_STAGES[name]
+    if "clang" in name and "-E" not in argv and compiles_for_device(argv):
+        return CLANG
+    if name.endswith("lld") and any("mcpu=gfx" in word for word in argv):
+        return DEVICE_LINKER
     if name in ("cc1", "cc1plus") or "-cc1" in argv:
         return PREPROCESSOR if "-E" in argv else HOST_COMPILER
     return None
+
+
+def compiles_for_device(clang: list[str]) -> bool:
+    """Whether this process does so itself. A driver with one job runs it in its own process."""
+    target = option_value(clang, "-triple", "-target", "--target") or ""
+    if target.startswith(_DEVICE_TARGETS) or option_value(clang, "-x") in ("cl", "clcpp") or "-xcl" in clang:
+        return True
+    return any(word.endswith((".cl", ".clcpp", "-device-only")) for word in clang)
 
 
 def option_value(argv: list[str], *names: str) -> str | None:
@@ -39,7 +66,10 @@ def option_value(argv: list[str], *names: str) -> str | None:
 
 
 def architecture_of(argv: list[str]) -> str | None:
-    return option_value(argv, "-arch", "--gpu-name", "--arch")
+    names = ["-arch", "--gpu-name", "--arch", "--gpu-architecture", "-device", "--device"]
+    if compiles_for_device(argv):
+        names += ["-target-cpu", "-mcpu", "--offload-arch", "--cuda-gpu-arch"]
+    return option_value(argv, *names)
 
 
 def find_program(name: str, directory: str = ".", search_path: str | None = None) -> str:
@@ -48,7 +78,9 @@ def find_program(name: str, directory: str = ".", search_path: str | None = None
         folders = [directory]
     else:
         folders = (os.environ.get("PATH", os.defpath) if search_path is None else search_path).split(":")
-        if name in DRIVERS:
+        if name in LIBRARIES:
+            folders.insert(0, os.path.dirname(sys.executable))
+        elif name in DRIVERS:
             homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
             folders += [f"{home}/bin" for home in homes if home]
             folders += [os.path.join(packages, _WHEEL_PROGRAMS) for packages in sys.path]
@@ -78,8 +110,10 @@ def without_caches(argv: list[str], directory: str, search_path: str) -> list[st
         argv = argv[1:]
     if not argv:
         raise UsageError("give the compile command after --, as in: unstick why -- nvcc -c kernel.cu")
+    if argv[0].endswith(".ptx"):
+        argv = _assembling(argv, directory)
     program = find_program(argv[0], directory, search_path)
-    while os.path.basename(os.path.realpath(program)) in CACHES:
+    while os.path.basename(os.path.realpath(program)) in (*CACHES, "unstick"):
         folders = search_path.split(":")
         others = [
             folder for folder in folders if os.path.realpath(folder) != os.path.realpath(os.path.dirname(program))
@@ -90,3 +124,12 @@ def without_caches(argv: list[str], directory: str, search_path: str) -> list[st
             raise MissingCompilerError(f"{program} is a compiler cache, and no compiler is behind it")
         program = following
     return [program, *argv[1:]]
+
+
+def _assembling(argv: list[str], directory: str) -> list[str]:
+    """A PTX file stands for the ptxas command that builds it, by default for the GPU that it names."""
+    lines = (line.replace(",", " ").split() for line in read_text(os.path.join(directory, argv[0])).splitlines())
+    target = architecture_of(argv) or next((words[1] for words in lines if words[:1] == [".target"] and words[1:]), "")
+    if not target:
+        raise UsageError(f"{argv[0]} is missing, or is not PTX: it has no .target line")
+    return ["ptxas", *[f"-arch={target}"] * (not architecture_of(argv)), *argv]

@@ -9,7 +9,7 @@ from unstick.errors import UsageError
 from unstick.process.run import run
 from unstick.process.supervise import Limits
 from unstick.toolchains.base import Toolchain
-from unstick.toolchains.launch import DRIVERS
+from unstick.toolchains.launch import DRIVERS, LIBRARIES
 
 
 def load(name: str) -> Toolchain:
@@ -17,7 +17,9 @@ def load(name: str) -> Toolchain:
 
 
 def known_by_name(program: str) -> str | None:
-    words = re.split(r"[^a-z]+", os.path.basename(program))
+    if (name := os.path.basename(program)) in LIBRARIES:
+        return name
+    words = re.split(r"[^a-z]+", name)
     return next((DRIVERS[word] for word in words if word in DRIVERS), None)
 
 
@@ -26,7 +28,9 @@ def recognise(program: str) -> str:
     name = known_by_name(program)
     if not name:
         banner = run([program, "--version"], limits=Limits(wall=10)).text
-        name = next((module for driver, module in DRIVERS.items() if re.search(rf"\b{driver}\b", banner)), None)
+        name = next(
+            (module for driver, module in DRIVERS.items() if re.search(rf"\b{re.escape(driver)}\b", banner)), None
+        )
     if not name:
-        raise UsageError(f"{program} is not a compiler that unstick knows ({', '.join(DRIVERS)})")
+        raise UsageError(f"{program} is not a compiler that unstick knows ({', '.join([*DRIVERS, *LIBRARIES])})")
     return name
