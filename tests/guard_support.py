@@ -18,7 +18,7 @@ MB = 1 << 20
 TINY = "__global__ void tiny(float* x) { *x = 1; }\n"
 
 # A real compiler cannot be told when to grow. This one reads steps from its source: `grow 100`, `sleep 0.5`, `say X`.
-STAND_IN = f"""#!{sys.executable} -IS
+STAND_IN = f"""#!{sys.executable}
 import os, sys, time
 source = next(word for word in sys.argv if word.endswith((".cu", ".ptx")))
 with open(source + ".starts", "a") as starts:

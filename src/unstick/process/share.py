@@ -49,14 +49,20 @@ class Share:
     def try_start(self) -> bool:
         """Whether the compile may start now. If not, ask again after `pause`."""
         if self._row.state in (PINNED, BUILD):
+            self.others = self._ledger.others() if self._ledger else []
             return True
         if self._row.state == RUNNING:
             self._publish(state=WAITING, changed=time.monotonic(), used=0, cpu=0, surge=0)
         pools = self._look()
+        if any(row.state == RUNNING and row.pid in ancestors() for row in self.others):
+            # A compile that another started is part of that one's share, and would wait for it for ever.
+            self._budgets = []
+            self._publish(state=PINNED, pools=b"")
+            return True
         self._estimate(pools)
         refusals = (index for index, (pool, rows) in enumerate(pools, 1) if not policy.may_start(self._row, rows, pool))
         reached = next(refusals, 0)
-        if reached and not self._inside_another():
+        if reached:
             # Those far back in the queue look less often.
             ahead = sum(row.state == WAITING and row.since < self._row.since for row in pools[reached - 1][1])
             self.pause = min(SHORTEST_PAUSE * (2 + ahead), 1.5)
@@ -106,7 +112,7 @@ class Share:
         self._publish()
         return self._ledger
 
-    def _publish(self, **changes: float) -> None:
+    def _publish(self, **changes: float | bytes) -> None:
         self._row = self._row._replace(due=time.monotonic() + self.pause, **changes)  # type: ignore[arg-type]
         if self._ledger:
             self._ledger.write(self._row)
@@ -145,7 +151,3 @@ class Share:
         growing = min(max(sum(row.state != WAITING for row in rows), 2), host.cores())
         free = pool.room(rows) - sum(row.used for row in rows)
         return min(max(free / (growing * _FASTEST_GROWTH), SHORTEST_PAUSE), LONGEST_PAUSE)
-
-    def _inside_another(self) -> bool:
-        """A compile would wait for ever for the one that started it."""
-        return any(row.state == RUNNING and row.pid in ancestors() for row in self.others)
