@@ -46,7 +46,7 @@ def simulate(jobs, slots, pool=BUDGET):
             if job.row is None:
                 continue
             others = [other.row for other in active if other is not job]
-            need = policy.expected_peak(job.row, others, job.learned, finished[-64:], pool.capacity)
+            need = policy.expected_peak(job.row, others, job.learned, finished[-64:], pool.capacity, cores=slots)
             job.row = job.row._replace(need=need)
             if job.row.state == WAITING:
                 if policy.may_start(job.row, others, pool):

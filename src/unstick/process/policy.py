@@ -29,7 +29,7 @@ class Pool(NamedTuple):
         return self.spare + sum(row.used for row in rows)
 
 
-def expected_peak(me: Row, others: list[Row], learned: int, finished: list[int], capacity: float) -> int:
+def expected_peak(me: Row, others: list[Row], learned: int, finished: list[int], capacity: float, cores: int) -> int:
     """What the last build saw; else what compiles that grew at least as far came to."""
     if learned and me.peak <= learned * 1.1:
         return max(learned, me.peak)
@@ -38,7 +38,12 @@ def expected_peak(me: Row, others: list[Row], learned: int, finished: list[int],
     known = max(finished, default=first_guess / 1.5)
     peaks = [*finished, *(row.peak * 1.5 for row in (me, *others) if row.peak > known and row.state != BUILD)]
     alike = sorted(peak for peak in peaks if peak >= me.peak * 0.9) or [first_guess]
-    return int(max(alike[len(alike) // 2], me.peak * 1.1, min(_LEAST_GUESS, first_guess)))
+    guess = max(alike[len(alike) // 2], me.peak * 1.1, min(_LEAST_GUESS, first_guess))
+    # While cores stand idle, a run that has to give way costs no time. So only half the growth to come is kept
+    # free, and the compiles fall into step with their peaks at different moments.
+    if finished and me.state == RUNNING and sum(row.state == RUNNING for row in others) + 1 < cores:
+        return int(me.used + guess) // 2
+    return int(guess)
 
 
 def may_start(me: Row, others: list[Row], pool: Pool) -> bool:

@@ -134,7 +134,7 @@ class Share:
             innermost, rows = pools[0]
             capacity = min(pool.capacity for pool, _ in pools)
             finished = self._ledger.recent_peaks(innermost.name)
-            need = policy.expected_peak(self._row, rows, self._learned, finished, capacity)
+            need = policy.expected_peak(self._row, rows, self._learned, finished, capacity, host.cores())
         self._row = self._row._replace(need=need)
 
     def _judge(self, pools: list[tuple[Pool, list[Row]]]) -> str:
