@@ -2,8 +2,8 @@
 
 import itertools
 import os
-from typing import NamedTuple
 
+from unstick.process.tuples import NamedTuple
 from unstick.toolchains import launch
 
 DEVICE_SUFFIXES = (".cu", ".ptx", ".cl", ".hip")

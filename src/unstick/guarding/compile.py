@@ -4,7 +4,6 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from unstick.errors import UnstickError
 from unstick.guarding import enclosing
@@ -18,6 +17,7 @@ from unstick.process.policy import Pool
 from unstick.process.share import Share
 from unstick.process.signals import Relay
 from unstick.process.supervise import Limits, Stop, Usage, supervise
+from unstick.process.tuples import NamedTuple
 from unstick.toolchains import launch
 from unstick.units import UNLIMITED
 

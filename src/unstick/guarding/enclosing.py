@@ -4,11 +4,11 @@ import contextlib
 import marshal
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from unstick import storage
 from unstick.process.ledger import BUILD, Row
 from unstick.process.policy import Pool
+from unstick.process.tuples import NamedTuple
 
 VARIABLE = "UNSTICK_BUILDS"
 RECORD_SUFFIX = ".record"

@@ -7,7 +7,6 @@ import select
 import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NoReturn
 
 from unstick.process.procfs import Process, Tree
 
@@ -119,7 +118,7 @@ def allow_many_groups() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def become(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> NoReturn:
+def become(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
     """Replaces this process, with the signals that Python ignores back to normal."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

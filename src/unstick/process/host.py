@@ -2,9 +2,9 @@
 
 import os
 from functools import cache
-from typing import NamedTuple
 
 from unstick.process.procfs import read_text
+from unstick.process.tuples import NamedTuple
 from unstick.units import GB, MB
 
 # Limit, usage, and the prefix of the hierarchy's totals in memory.stat, for cgroup v2 and v1.

@@ -9,10 +9,10 @@ import itertools
 import os
 import struct
 import time
-from typing import NamedTuple
 
 from unstick import storage
 from unstick.errors import UnstickError
+from unstick.process.tuples import NamedTuple
 
 # What a row's owner is doing.
 WAITING = 1

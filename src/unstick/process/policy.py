@@ -3,9 +3,8 @@
 It cannot deadlock: the oldest compile starts as soon as none runs, and is never killed for another.
 """
 
-from typing import NamedTuple
-
 from unstick.process.ledger import BUILD, LEAVING, RUNNING, WAITING, Row
+from unstick.process.tuples import NamedTuple
 from unstick.units import MB
 
 KEEP, YIELD, STOP = "keep", "yield", "stop"

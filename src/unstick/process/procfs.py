@@ -2,7 +2,8 @@
 
 import os
 from functools import cache
-from typing import NamedTuple
+
+from unstick.process.tuples import NamedTuple
 
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")

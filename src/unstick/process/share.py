@@ -68,7 +68,7 @@ class Share:
             self.pause = min(SHORTEST_PAUSE * (2 + ahead), 1.5)
             self._publish(reached=reached)
             return False
-        self.pause = SHORTEST_PAUSE
+        self.pause = min(self._safe_pause(pool, rows) for pool, rows in pools)
         self._publish(state=RUNNING, changed=time.monotonic())
         return True
 

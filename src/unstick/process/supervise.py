@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable
 from enum import StrEnum
-from typing import NamedTuple
 
 from unstick.process import policy
 from unstick.process.child import Child
 from unstick.process.procfs import Process, command_line
 from unstick.process.share import LONGEST_PAUSE, Share
+from unstick.process.tuples import NamedTuple
 from unstick.units import GB, UNLIMITED
 
 _FASTEST_GROWTH = 4 * GB  # per second; it sets how often to look when a limit is near
@@ -113,9 +113,8 @@ def supervise(
     Without a `share` it is held to the host's memory alone.
     """
     usage = Usage(name_stage)
-    pause = 0.01
     with contextlib.nullcontext(share) if share else Share() as share:
-        while not child.wait(pause):
+        while not child.wait(_pause(usage, limits, min(longest_pause, share.pause))):
             usage.wall = time.monotonic() - child.started
             usage.record(child.processes())
             if usage.memory > limits.memory:
@@ -127,11 +126,15 @@ def supervise(
             if usage.stop:
                 child.kill()
                 return usage
-            to_limit = min((limits.memory - usage.memory) / _FASTEST_GROWTH, limits.wall - usage.wall)
-            pause = max(0.01, min(longest_pause, share.pause, usage.wall / 2, to_limit))
     usage.wall = time.monotonic() - child.started
     usage.cpu = max(usage.cpu, child.cpu)
     return usage
+
+
+def _pause(usage: Usage, limits: Limits, longest: float) -> float:
+    """Shorter at first, when stages are, and near a limit."""
+    to_limit = min((limits.memory - usage.memory) / _FASTEST_GROWTH, limits.wall - usage.wall)
+    return max(0.01, min(longest, max(usage.wall / 2, longest / 4), to_limit))
 
 
 def stop_for(share: Share, memory: int, cpu: float = 0, doing: str = "") -> Stop | None:
