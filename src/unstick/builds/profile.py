@@ -1,15 +1,21 @@
 """Turns what a build's launchers recorded into its report."""
 
 import bisect
+import marshal
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+
+import msgspec
 
 from unstick.builds.records import BuildReport, Compile, Record, Span, StageCost, Total
 from unstick.builds.run import Ran
 from unstick.guarding import stopped
 from unstick.guarding.compile import STATUS
 from unstick.process.supervise import Limits, Stop
+from unstick.toolchains.base import Command, is_relevant
+from unstick.trials import saved
 from unstick.units import UNLIMITED, duration, size
 
 _RANKED = 10
@@ -18,7 +24,10 @@ _CLOCK_SLACK = 0.005
 
 
 def profile(argv: list[str], directory: str, limits: Limits, ran: Ran) -> BuildReport:
-    compiles = [_compile(record, ran.began) for record in sorted(ran.records, key=lambda record: record.queued)]
+    """It also keeps each file's command, for `unstick why FILE`."""
+    records = sorted(map(_read, ran.records), key=lambda record: record.queued)
+    _remember(records)
+    compiles = [_compile(record, ran.began) for record in records]
     cpu = sum(compile.cpu_seconds for compile in compiles)
     stages = [stage for compile in compiles for stage in compile.stages]
     # The drivers, the assembler and the linker, and whatever ended between two samples.
@@ -34,7 +43,7 @@ def profile(argv: list[str], directory: str, limits: Limits, ran: Ran) -> BuildR
         peak_memory=peak,
         max_memory=None if limits.memory == UNLIMITED else int(limits.memory),
         cpu_seconds=cpu,
-        lost_seconds=sum(lost for record in ran.records for _, _, lost in record.abandoned),
+        lost_seconds=sum(lost for record in records for _, _, lost in record.abandoned),
         compiles=compiles,
         slowest=_ranked(compiles, lambda compile: compile.seconds),
         largest=_ranked(compiles, lambda compile: compile.memory),
@@ -54,6 +63,25 @@ def critical_path(compiles: list[Compile]) -> list[int]:
         path.append(by_end[place])
         place = min(bisect.bisect_right(ends, compiles[path[-1]].start + _CLOCK_SLACK), place) - 1
     return path[::-1]
+
+
+def _read(packed: bytes) -> Record:
+    fields = marshal.loads(zlib.decompress(packed))
+    if environment := fields["environment"]:
+        fields["environment"] = {name: value for name, value in environment.items() if is_relevant(name)}
+    return msgspec.convert(fields, Record)
+
+
+def _remember(records: list[Record]) -> None:
+    """Of several compiles of one file, the costliest counts."""
+    commands = {
+        os.path.join(record.directory, record.source): Command(tuple(record.argv), record.directory, record.environment)
+        for record in sorted(records, key=lambda record: record.cpu)
+        if record.environment is not None
+    }
+    for source, command in commands.items():
+        if os.path.isfile(source):
+            saved.save_built(source, command)
 
 
 def _compile(record: Record, began: float) -> Compile:

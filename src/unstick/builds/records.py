@@ -107,21 +107,3 @@ class BuildReport(Struct, frozen=True, kw_only=True):
     stages: list[Total]
     architectures: list[Total]
     memory_over_time: list[tuple[float, int]]
-
-
-class Active(Struct, frozen=True):
-    file: str
-    stage: str
-    memory: int
-    seconds: float
-    waiting: bool
-
-
-class Snapshot(Struct, frozen=True):
-    """A build as it runs."""
-
-    seconds: float
-    memory: int
-    budget: int  # the limit, or else what it holds and what the machine can still give
-    finished: int
-    active: list[Active]

@@ -1,20 +1,18 @@
 """Runs a build. Its compiles hold one another to the budget; this holds the rest of its tree, and ends it."""
 
 import contextlib
-import marshal
 import os
 import shutil
 import signal
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from unstick.builds.census import Census, is_intercepted
 from unstick.builds.environment import environment_for
-from unstick.builds.records import Active, Record, Snapshot
+from unstick.builds.snapshot import Active, Snapshot
 from unstick.guarding import enclosing
 from unstick.guarding.compile import STATUS
 from unstick.process import host
@@ -25,7 +23,6 @@ from unstick.process.procfs import Process
 from unstick.process.share import Share
 from unstick.process.signals import Relay
 from unstick.process.supervise import Stop, stop_for
-from unstick.toolchains.base import is_relevant
 
 _GRACE = 1.0  # for make to remove what it half wrote
 _LONGEST_EXPLAINING = 5.0
@@ -40,7 +37,7 @@ class Ran(NamedTuple):
     largest: Process | None  # outside the compiles, when the build was stopped
     began: float
     seconds: float
-    records: list[Record]
+    records: list[bytes]  # see `records.Record`
     memory: list[tuple[float, int]]
 
 
@@ -72,7 +69,7 @@ class _Warden:
         self._census = Census()
         self._began = child.started
         self._folder = build.folder
-        self._records: list[Record] = []
+        self._records: list[bytes] = []
         self._memory: list[tuple[float, int]] = []
         self._asked_to_end = False
 
@@ -152,11 +149,9 @@ class _Warden:
     def _collect(self) -> None:
         for entry in os.scandir(self._folder):
             if entry.name.endswith(enclosing.RECORD_SUFFIX):
-                fields = marshal.loads(Path(entry).read_bytes())
+                # Each has a whole environment, and a build may have many thousand.
+                self._records.append(zlib.compress(Path(entry).read_bytes(), 1))
                 os.unlink(entry)
-                if environment := fields["environment"]:
-                    fields["environment"] = {name: value for name, value in environment.items() if is_relevant(name)}
-                self._records.append(msgspec.convert(fields, Record))
 
     def _note(self, compiles: list[Row]) -> None:
         now, in_tree = time.monotonic(), {process.pid for process in self._census.launchers}

@@ -25,17 +25,21 @@ def main(arguments: list[str] | None = None) -> int:
         print("unstick runs on Linux.", advice if sys.platform in ("win32", "cygwin") else "", file=sys.stderr)
         return 2
     try:
-        if is_program and (name := os.path.basename(sys.argv[0])) in _compiler_names():
-            from unstick.cli import launcher
+        from unstick.cli import launcher
 
-            return _leave(launcher.run_as(name, arguments))
-        if arguments and arguments[0] not in _FOR_THE_PARSER:
-            from unstick.cli import launcher
+        if is_program and launcher.is_linked_as_compiler():
+            status = launcher.run_as_compiler(arguments)
+        elif arguments and arguments[0] not in _FOR_THE_PARSER:
+            status = launcher.run(arguments)
+        else:
+            from unstick.cli import verbs
 
-            return _leave(launcher.run(arguments)) if is_program else launcher.run(arguments)
-        from unstick.cli import verbs
-
-        return verbs.run(arguments)
+            status = verbs.run(arguments)
+            if arguments[0] != "build":
+                return status
+        if is_program:
+            os._exit(status)  # Python's tidying up would be a tenth of what a guard costs
+        return status
     except CompileError as error:
         sys.stderr.buffer.write(os.fsencode(f"{str(error).rstrip()}\nunstick: this code does not compile\n"))
     except BrokenPipeError:
@@ -43,14 +47,3 @@ def main(arguments: list[str] | None = None) -> int:
     except (UnstickError, OSError) as error:
         print(f"unstick: {error}", file=sys.stderr)
     return 2
-
-
-def _compiler_names() -> list[str]:
-    from unstick.toolchains.launch import DRIVERS
-
-    return list(DRIVERS)
-
-
-def _leave(status: int) -> int:
-    """Without Python's tidying up, which is a tenth of what the launcher costs."""
-    os._exit(status)

@@ -1,45 +1,60 @@
 import argparse
 import contextlib
+import importlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 
 from unstick.api.build import build
-from unstick.cli import common
+from unstick.builds.snapshot import Snapshot
+from unstick.cli import arguments
 from unstick.process.procfs import restore_locale
 from unstick.process.signals import Relay, die_of
-from unstick.reports import terminal
-from unstick.reports.build import render_build
 from unstick.reports.build_live import live_view
-from unstick.reports.build_trace import chrome_trace
 
 EXAMPLES = """  unstick build -- make -j16
   unstick build --max-memory 24G --trace build.trace.json -- pip install .
   unstick build --max-compile-time 5m -- python train.py"""
+_FOR_THE_REPORT = ("builds.profile", "cli.common", "reports.build", "reports.build_trace")
 _LIMITS = ("max_time", "max_memory", "max_compile_time", "max_compile_memory")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- BUILD", help="your build command")
-    common.add_limit_arguments(parser, "the whole build")
-    parser.add_argument("--max-compile-time", type=common.seconds, metavar="TIME", help="the limit for each compile")
-    parser.add_argument("--max-compile-memory", type=common.byte_count, metavar="SIZE", help="the same, for memory")
-    common.add_report_arguments(parser)
-    parser.add_argument("--trace", type=common.output_file, metavar="FILE", help="write a Chrome trace (- for stdout)")
+    arguments.add_limit_arguments(parser, "the whole build")
+    parser.add_argument("--max-compile-time", type=arguments.seconds, metavar="TIME", help="the limit for each compile")
+    parser.add_argument("--max-compile-memory", type=arguments.byte_count, metavar="SIZE", help="the same, for memory")
+    arguments.add_report_arguments(parser)
+    parser.add_argument(
+        "--trace", type=arguments.output_file, metavar="FILE", help="write a Chrome trace (- for stdout)"
+    )
     parser.add_argument("--quiet", action="store_true", help="show no live view, and report only what was stopped")
 
 
 def run(options: argparse.Namespace) -> int:
     limits = {name: value for name in _LIMITS if (value := getattr(options, name))}
     restore_locale()
-    with _keeping_stdout("-" in (options.json, options.trace)), Relay() as relay, live_view(options.quiet) as watch:
+    loader = threading.Thread(target=lambda: [importlib.import_module(f"unstick.{name}") for name in _FOR_THE_REPORT])
+    with _keeping_stdout("-" in (options.json, options.trace)), Relay() as relay, live_view(options.quiet) as show:
+
+        def watch(now: Snapshot) -> None:
+            if not loader.ident:  # the report's modules load while the build runs, and delay neither end of it
+                loader.start()
+            show(now)
+
         report = build(options.command, watch=watch, relay=relay, **limits)
+    from unstick.cli import common
+    from unstick.reports import terminal
+    from unstick.reports.build import render_build
+    from unstick.reports.build_trace import chrome_trace
+
     # stdout is the build's.
     common.publish(options, report, lambda _: render_build(terminal.Page(sys.stderr), report, options.quiet))
     if options.trace:
         common.write(options.trace, chrome_trace(report))
+    sys.stdout.flush()
     if report.status < 0:
-        sys.stdout.flush()
         die_of(-report.status)
     return report.status
 

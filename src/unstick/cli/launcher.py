@@ -38,9 +38,13 @@ def run(arguments: list[str]) -> int:
     return guarded.status
 
 
-def run_as(name: str, arguments: list[str]) -> int:
+def is_linked_as_compiler() -> bool:
+    return os.path.basename(sys.argv[0]) in launch.DRIVERS
+
+
+def run_as_compiler(arguments: list[str]) -> int:
     """For a link to unstick that has a compiler's name, where only one executable can be given."""
-    myself = os.path.realpath(sys.argv[0])
+    name, myself = os.path.basename(sys.argv[0]), os.path.realpath(sys.argv[0])
     folders = os.environ.get("PATH", os.defpath).split(":")
     others = [folder for folder in folders if os.path.realpath(os.path.join(folder, name)) != myself]
     return run(["--", launch.find_program(name, search_path=":".join(others)), *arguments])

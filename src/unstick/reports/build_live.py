@@ -8,7 +8,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from unstick.builds.records import Active, Snapshot
+from unstick.builds.snapshot import Active, Snapshot
 from unstick.guarding import enclosing
 from unstick.guarding.live import FIRST_NOTICE_SECONDS, LONGEST_SILENCE, is_terminal, printable
 from unstick.process.signals import in_foreground, when_suspended
@@ -21,10 +21,10 @@ _NO_WRAP, _WRAP, _DIM, _PLAIN = "\x1b[?7l", "\x1b[?7h", "\x1b[0;2m", "\x1b[0m"
 
 
 @contextlib.contextmanager
-def live_view(quiet: bool = False) -> Iterator[Callable[[Snapshot], None] | None]:
+def live_view(quiet: bool = False) -> Iterator[Callable[[Snapshot], None]]:
     """A build inside another shows nothing: its compiles are in the outer one's view."""
     if quiet or enclosing.builds():
-        yield None
+        yield lambda now: None
     elif is_terminal():
         footer = _Footer()
         try:
