@@ -7,6 +7,7 @@ from typing import TypedDict
 from unstick.errors import UsageError
 from unstick.toolchains import toolkits
 from unstick.toolchains.base import Command
+from unstick.trials import lookup
 from unstick.trials.capture import capture
 from unstick.trials.lab import Lab
 from unstick.trials.options import Options
@@ -32,7 +33,7 @@ class SearchOptions(TypedDict, total=False):
 def as_command(command: Compile, directory: Directory) -> Command:
     if isinstance(command, str):
         raise UsageError("give the compile command as a list of words, not as one string")
-    return command if isinstance(command, Command) else Command.here(command, directory)
+    return lookup.resolved(command if isinstance(command, Command) else Command.here(command, directory))
 
 
 def open_lab(command: Compile, directory: Directory, options: SearchOptions) -> Lab:

@@ -15,7 +15,7 @@ from unstick.cli.launcher import VARIABLES
 from unstick.errors import UsageError
 from unstick.reports import terminal
 from unstick.toolchains.base import Command
-from unstick.trials import saved
+from unstick.trials import lookup, saved
 from unstick.units import parse_bytes, parse_seconds
 
 T = TypeVar("T")
@@ -60,11 +60,14 @@ def add_limit_arguments(parser: argparse.ArgumentParser, subject: str) -> None:
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=output_file, metavar="FILE", help="write the report as JSON (- for stdout)")
+    parser.add_argument("--html", type=output_file, metavar="FILE", help="write the report as one self-contained page")
 
 
 def add_search_arguments(parser: argparse.ArgumentParser, toolkit: bool = True) -> None:
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMPILE", help="your compile command")
+    purpose = "your compile command, or a source file of the last build or of compile_commands.json"
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMPILE", help=purpose)
     parser.add_argument("--saved", metavar="NAME", help="a compile that the guard stopped, or `last`, as COMPILE")
+    parser.add_argument("--compile-commands", metavar="FILE", help="the database that has the compile")
     if toolkit:
         default = os.environ.get("UNSTICK_TOOLKIT") or None
         parser.add_argument("--toolkit", default=default, metavar="V", help="use this release, or compiler's path")
@@ -94,13 +97,16 @@ def add_run_arguments(parser: argparse.ArgumentParser, subject: str) -> None:
 def command_of(options: argparse.Namespace) -> Command:
     if options.saved and options.command:
         raise UsageError("give either --saved or a compile command, not both")
-    return saved.load(options.saved) if options.saved else Command.here(options.command)
+    if options.saved:
+        return saved.load(options.saved)
+    return lookup.resolved(Command.here(options.command), options.compile_commands)
 
 
 def repeated(options: argparse.Namespace) -> list[str]:
     """The words that name the same compile to another verb."""
     toolkit = ["--toolkit", options.toolkit] if getattr(options, "toolkit", None) else []
-    return toolkit + (["--saved", options.saved] if options.saved else ["--", *options.command])
+    database = ["--compile-commands", options.compile_commands] if options.compile_commands else []
+    return toolkit + database + (["--saved", options.saved] if options.saved else ["--", *options.command])
 
 
 @contextlib.contextmanager
@@ -113,10 +119,14 @@ def searching(options: argparse.Namespace) -> Iterator[SearchOptions]:
 
 def publish(options: argparse.Namespace, report: msgspec.Struct, render: Callable[[terminal.Page], None]) -> None:
     """Where a file goes to stdout, the text goes to stderr."""
-    takes_stdout = any(getattr(options, name, None) == "-" for name in ("json", "output", "markdown", "sarif"))
+    takes_stdout = any(getattr(options, name, None) == "-" for name in ("json", "html", "output", "markdown", "sarif"))
     render(terminal.Page(sys.stderr if takes_stdout else sys.stdout))
     if options.json:
         write(options.json, msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+    if options.html:
+        from unstick.reports.html import page_of  # Jinja is slow to load
+
+        write(options.html, page_of(report, render).encode())
 
 
 def write(path: str, content: bytes) -> None:

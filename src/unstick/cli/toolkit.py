@@ -13,7 +13,7 @@ EXAMPLES = """  unstick toolkit list
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION")
-    parser.set_defaults(json=None)
+    parser.set_defaults(json=None, html=None)
     common.add_report_arguments(actions.add_parser("list", help="the toolkits on this machine"))
     install = actions.add_parser("install", help="NVIDIA's compilers, under NVIDIA's licence; needs no root")
     install.add_argument("versions", nargs="+", metavar="VERSION", help="a release, such as 12.9")

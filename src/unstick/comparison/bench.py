@@ -29,6 +29,7 @@ Result = TypeVar("Result")
 # With no --max-time, a build hangs once it has run this many times as long as the slowest that ended,
 _HANG_FACTOR = 20
 _HANG_FLOOR = 3  # and this many times the time that counts as slow.
+_AT_ONCE_ON_A_CLUSTER = 16
 _FEW = 32
 _UNSTABLE_SYMBOL = re.compile("_GLOBAL__N_|_INTERNAL|__nv_static_")
 
@@ -37,7 +38,9 @@ class Bench:
     def __init__(self, options: Options, launch: Launch) -> None:
         self.options, self.launch = options, launch
         self.started = time.monotonic()
-        self.slots = options.jobs or max(1, min(host.cores(), host.memory().spare // GB))
+        here = max(1, min(host.cores(), host.memory().spare // GB))
+        self.slots = options.jobs or (_AT_ONCE_ON_A_CLUSTER if options.scheduler else here)
+        self.machine = "a cluster" if options.scheduler else host.machine()
         self._labs: dict[Variant, Lab] = {}
         self._turns = threading.Semaphore(self.slots)
         self._longest_finished = 0.0
@@ -53,6 +56,10 @@ class Bench:
     @property
     def time_left(self) -> float:
         return self.started + self.options.budget - time.monotonic()
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for lab in self._labs.values() for note in lab.notes]
 
     def lab(self, variant: Variant) -> Lab:
         """Raises CompileError where the compiler refuses the command or cannot find a header."""
@@ -97,33 +104,30 @@ class Bench:
             return self.run(variant, Trial(request, allowance, fresh=fresh))
 
         outcomes = dict(zip(survey.units, self.map(compile_unit, survey.units), strict=True))
-        return summary(variant, variant.toolkit.version if variant.toolkit else survey.version, outcomes, self.launch)
+        build = summary(variant, variant.toolkit.version if variant.toolkit else survey.version, outcomes, self.launch)
+        return replace(build, machine=self.machine)
 
     def trial(self, variant: Variant, request: Request, change: Change = Change()) -> Outcome:  # noqa: B008 - immutable
         """A further compile of a variant that has been built."""
         return self.run(variant, Trial(request, Allowance(UNLIMITED), change))
 
     def run(self, variant: Variant, trial: Trial) -> Outcome:
-        lab = self.lab(variant).branch()
+        lab = self.lab(variant)
         with self._turns:
-            started, hung = time.monotonic(), False
-            if self._closing:
-                return Outcome(Ending.CANCELLED)
-            future = lab.submit(trial)
-            try:
-                while not wait([future], timeout=0.1).done:
-                    hung = trial.allowance.cpu == UNLIMITED and time.monotonic() - started > self._patience()
-                    if hung or self._closing:
-                        break
-            finally:
-                lab.cancel()
-            outcome = future.result()
+            started = time.monotonic()
+
+            def hangs() -> bool:
+                return trial.allowance.cpu == UNLIMITED and time.monotonic() - started > self._patience()
+
+            outcome = lab.branch(until=lambda: self._closing or hangs()).run(trial)
         if outcome.finished:
             self._longest_finished = max(self._longest_finished, outcome.wall)
-        return replace(outcome, ending=Ending.OUT_OF_TIME) if hung and outcome.ending == Ending.CANCELLED else outcome
+        is_hung = outcome.ending == Ending.CANCELLED and hangs()
+        return replace(outcome, ending=Ending.OUT_OF_TIME) if is_hung else outcome
 
     def _patience(self) -> float:
-        if self.options.max_time < UNLIMITED or not self._longest_finished:
+        # On a cluster a build may only be waiting for a worker.
+        if self.options.max_time < UNLIMITED or self.options.scheduler or not self._longest_finished:
             return UNLIMITED
         return max(_HANG_FACTOR * self._longest_finished, _HANG_FLOOR * self.options.slow_time)
 

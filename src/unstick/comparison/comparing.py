@@ -82,7 +82,7 @@ def compare(bench: Bench, variants: Sequence[Variant], question: Question) -> Co
         differences=tuple(compared),
         bisect=bisection,
         pressure=tuple(found for group in pressures for found in group),
-        notes=tuple(dict.fromkeys(notes + ["The budget ran out; give a larger --budget."] * (bench.time_left <= 0))),
+        notes=tuple(dict.fromkeys(notes + bench.notes)),
         search_seconds=time.monotonic() - bench.started,
     )
 

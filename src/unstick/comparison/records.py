@@ -50,6 +50,7 @@ class Build(Struct, frozen=True, kw_only=True):
     label: str
     command: tuple[str, ...]
     compiler_version: str = ""
+    machine: str = ""  # equal where times can be compared
     ending: Ending
     failure: str | None = None  # in a few words
     message: str = ""  # the compiler's
