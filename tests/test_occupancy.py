@@ -101,8 +101,8 @@ def test_the_next_step_and_the_largest_block_are_the_very_edges(capability, regi
 def test_spills_and_stack_are_ptxas_s_own(project):
     (project / "k.cu").write_text(
         HOARD + "__global__ void __launch_bounds__(96) table(int* p) {\n"
-        "    __shared__ int s[300]; volatile int a[40];\n"
-        "    for (int i = 0; i < 40; i++) a[i] = p[i];\n"
+        "    __shared__ int s[300]; int a[400];\n"
+        "    for (int i = 0; i < p[1]; i++) a[i] = p[i];\n"
         "    s[threadIdx.x] = a[*p]; __syncthreads(); *p = s[7];\n}\n"
     )
     words = [*COMPILE[1:], "-DHELD=60", "-maxrregcount=32", "-cubin", "k.cu"]
@@ -115,5 +115,5 @@ def test_spills_and_stack_are_ptxas_s_own(project):
         assert re.search(rf"for {kernel['symbol']}\s+{own} .*\n.*Used {kernel['registers']} registers", printed)
     assert kernel_of(build, "hoard")["spill_stores"] > 0
     table = kernel_of(build, "table")
-    assert (table["stack"], table["spill_stores"], table["shared"], table["barriers"]) == (160, 0, 1200, 1)
+    assert (table["stack"], table["spill_stores"], table["shared"], table["barriers"]) == (1600, 0, 1200, 1)
     assert (table["max_threads"], table["occupancy"]["block_size"], table["occupancy"]["largest_block"]) == (96, 96, 96)

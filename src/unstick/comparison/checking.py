@@ -120,9 +120,7 @@ class Checker:
         return subject
 
     def _build(self, variant: Variant, stored: StoredCompile | None) -> Build:
-        seconds, memory = rules.allowed_cost(
-            None if self._update else stored, self._limits, self._bench.machine
-        )
+        seconds, memory = rules.allowed_cost(None if self._update else stored, self._limits, self._bench.machine)
         options = self._bench.options
         allowance = Allowance(
             min(_HEADROOM * max(seconds, options.slow_time), options.budget * self._bench.slots),

@@ -4,7 +4,7 @@ import contextlib
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from unstick import names
 from unstick.blame import cuts
@@ -24,7 +24,12 @@ from unstick.trials.records import Change
 Targets = Mapping[Resources, int]  # the most registers that each kernel may have
 
 # By toolchain: the flag that caps every kernel, and the prefix of a flag for ptxas.
-_CAP_FLAGS = {"nvcc": "-maxrregcount", "ptxas": "-maxrregcount", "nvrtc": "--maxrregcount"}
+_CAP_FLAGS = {
+    "nvcc": "-maxrregcount=%d",
+    "ptxas": "-maxrregcount=%d",
+    "nvrtc": "--maxrregcount=%d",
+    "clang": "-Xcuda-ptxas -maxrregcount=%d",
+}
 _TO_PTXAS = {"nvcc": "-Xptxas=", "ptxas": "", "nvrtc": "--ptxas-options="}
 _MAXNREG_SINCE = (12, 4)
 _BOUNDS = re.compile(rb"\b__(?:launch_bounds|maxnreg)__\s*\(")
@@ -34,22 +39,22 @@ _WHOLE_FILE = "A flag holds for every kernel of the file."
 
 def caps(targets: Targets, project: Project, capture: Capture, block_size: int | None) -> Iterator[Candidate]:
     """Each makes the compiler meet the target, by spilling if it must."""
-    if capture.toolchain not in _CAP_FLAGS:
-        return
     kernels = _definitions(targets, project)
-    if kernels and not any(map(_has_bounds, kernels)) and toolkits.numbers(capture.survey.version) >= _MAXNREG_SINCE:
-        limits = {function: min(targets[it] for it in built) for function, built in kernels.items()}
-        edits = [_qualify(function, b"__maxnreg__(%d)" % limit) for function, limit in limits.items()]
-        title = f"__maxnreg__({', '.join(map(str, sorted(set(limits.values()))))}) on {_listed(kernels)}"
-        yield Candidate(title, "cap", Change(merge(edits)), notes=("__maxnreg__ needs CUDA 12.4 or later.",))
+    if any(kernel.scalar_registers for kernel in targets):
+        yield from _attribute_caps(kernels, targets, b"__attribute__((amdgpu_num_vgpr(%d)))", ())
+    if capture.toolchain not in _CAP_FLAGS or not any(kernel.occupancy for kernel in targets):
+        return
+    has_maxnreg = capture.toolchain != "clang" and toolkits.numbers(capture.survey.version) >= _MAXNREG_SINCE
+    if has_maxnreg and not any(map(_has_bounds, kernels)):
+        yield from _attribute_caps(kernels, targets, b"__maxnreg__(%d)", ("__maxnreg__ needs CUDA 12.4 or later.",))
     if bounded := _launch_bounds(kernels, targets, block_size, is_known=True) or _launch_bounds(
         kernels, targets, DEFAULT_BLOCK_SIZE, is_known=False
     ):
         yield bounded
-    flag = _CAP_FLAGS[capture.toolchain]
-    given = next((word for word in capture.command.argv if re.fullmatch(r"--?maxrregcount=\d+", word)), None)
-    change = Change(flags=(f"{flag}={min(targets.values())}",), remove_flags=(given,) if given else ())
-    yield Candidate(change.flags[0], "cap", change, notes=(_WHOLE_FILE,))
+    flags = _CAP_FLAGS[capture.toolchain] % min(targets.values())
+    # A later cap wins, but NVRTC refuses two.
+    given = [word for word in capture.command.argv if capture.toolchain == "nvrtc" and "-maxrregcount=" in word]
+    yield Candidate(flags, "cap", Change(flags=tuple(flags.split()), remove_flags=tuple(given)), notes=(_WHOLE_FILE,))
 
 
 def levels(capture: Capture) -> Iterator[Candidate]:
@@ -127,6 +132,16 @@ def _definitions(targets: Targets, project: Project) -> dict[Function, list[Reso
     return found
 
 
+def _attribute_caps(
+    kernels: dict[Function, list[Resources]], targets: Targets, form: bytes, notes: tuple[str, ...]
+) -> Iterator[Candidate]:
+    written = {function: form % min(targets[it] for it in built) for function, built in kernels.items()}
+    if written:
+        title = f"{b', '.join(sorted(set(written.values()))).decode()} on {_listed(kernels)}"
+        edits = (_qualify(function, attribute) for function, attribute in written.items())
+        yield Candidate(title, "cap", Change(merge(edits)), notes=notes)
+
+
 def _launch_bounds(
     kernels: dict[Function, list[Resources]], targets: Targets, block_size: int | None, is_known: bool
 ) -> Candidate | None:
@@ -184,6 +199,6 @@ def _qualify(function: Function, qualifier: bytes) -> Edit:
     return function.source.edit(at, at, qualifier + b" ")
 
 
-def _listed(functions: "Mapping[Function, object] | list[Function]") -> str:
+def _listed(functions: Iterable[Function]) -> str:
     called = list(dict.fromkeys(f"{function.name}()" for function in functions))
     return " and ".join(called) if len(called) <= 3 else f"{len(called)} functions"
