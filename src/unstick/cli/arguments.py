@@ -51,3 +51,4 @@ def add_limit_arguments(parser: argparse.ArgumentParser, subject: str) -> None:
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=output_file, metavar="FILE", help="write the report as JSON (- for stdout)")
+    parser.add_argument("--html", type=output_file, metavar="FILE", help="write the report as one self-contained page")

@@ -5,62 +5,20 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import TypeVar, cast
+from typing import cast
 
 import msgspec
 
 from unstick import storage
 from unstick.api.common import SearchOptions
-from unstick.cli.launcher import VARIABLES
+from unstick.cli.arguments import add_limit_arguments, byte_count, seconds
+from unstick.cli.arguments import add_report_arguments as add_report_arguments
+from unstick.cli.arguments import count as count
+from unstick.cli.arguments import output_file as output_file
 from unstick.errors import UsageError
 from unstick.reports import terminal
 from unstick.toolchains.base import Command
 from unstick.trials import lookup, saved
-from unstick.units import parse_bytes, parse_seconds
-
-T = TypeVar("T")
-
-
-def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """For argparse's `type`."""
-
-    def convert(text: str) -> T:
-        try:
-            return parse(text)
-        except UsageError as error:
-            raise argparse.ArgumentTypeError(str(error)) from error
-
-    return convert
-
-
-@checked
-def count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise UsageError(f"{text!r} is not a whole number above zero")
-    return int(text)
-
-
-@checked
-def output_file(path: str) -> str:
-    """Refused now, and not after minutes of searching."""
-    folder = os.path.dirname(path) or "."
-    if path != "-" and (os.path.isdir(path) or not os.access(path if os.path.exists(path) else folder, os.W_OK)):
-        raise UsageError(f"cannot write a file at {path}")
-    return path
-
-
-seconds, byte_count = checked(parse_seconds), checked(parse_bytes)
-
-
-def add_limit_arguments(parser: argparse.ArgumentParser, subject: str) -> None:
-    for option, kind, metavar in (("--max-time", seconds, "TIME"), ("--max-memory", byte_count, "SIZE")):
-        default = os.environ.get(VARIABLES[option]) or None
-        parser.add_argument(option, type=kind, default=default, metavar=metavar, help=f"the limit for {subject}")
-
-
-def add_report_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", type=output_file, metavar="FILE", help="write the report as JSON (- for stdout)")
-    parser.add_argument("--html", type=output_file, metavar="FILE", help="write the report as one self-contained page")
 
 
 def add_search_arguments(parser: argparse.ArgumentParser, toolkit: bool = True) -> None:
