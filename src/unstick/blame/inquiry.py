@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from msgspec.structs import replace
 
 from unstick import names
-from unstick.blame import cut_down, growth, inflation, initialisers, long_code, templates
+from unstick.blame import cut_down, growth, inflation, initialisers, kernels, long_code, templates
 from unstick.blame.model import Model
 from unstick.blame.records import Cause, Finding
 from unstick.blame.suspect import Suspect, located
@@ -178,19 +178,10 @@ class Inquiry:
         return suspect
 
     def _largest_kernel(self) -> list[Suspect]:
-        """All that can be said where no edit of the user's code explains the cost."""
         sizes = self._baseline().products.weights or self.sizes()
-        if not sizes or self._stuck_in() == HOST_FRONT_END:
+        if not sizes or not self.model or self._stuck_in() == HOST_FRONT_END:
             return []
-        kernel = max(sizes, key=sizes.__getitem__)
-        summary = (
-            f"{names.brief(names.instance(kernel))} is the largest kernel, at about {sizes[kernel]:,} instructions."
-        )
-        finding = Finding(
-            cause=Cause.LARGE_KERNEL, summary=summary, kernel=names.readable(kernel), function=names.instance(kernel)
-        )
-        routine = self.model.outline.get(kernel) if self.model else None
-        return [Suspect(located(finding, self._project, routine.place if routine else None), (), "")]
+        return [kernels.costliest(self._lab, self._unit, self._baseline(), sizes, self.model)]
 
     def sizes(self) -> dict[str, int]:
         return {kernel: self.model.uncut[kernel].size for kernel in self.model.kernels} if self.model else {}

@@ -1,6 +1,12 @@
 """Ranks the kernels of a file, with the instances of one template together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from unstick.blame.model import Model
+from unstick.blame.records import Cause, Finding
+from unstick.blame.suspect import Suspect, located
+from unstick.outline import Place
+from unstick.trials.records import Ending
+from unstick.units import duration
 
 from unstick import names
 from unstick.blame.model import seconds_for
@@ -27,10 +33,7 @@ def rank(lab: Lab, unit: Unit, baseline: Outcome, sizes: dict[str, int], measure
     one_dominates = bool(costs) and max(costs.values()) > 0.9 * total
     alone: dict[str, Outcome] = {}
     if measure and baseline.products.weights and not one_dominates:
-        before = sum(cost.cpu for cost in baseline.stages[:-1])
-        allowance = Allowance(before + 0.4 * lab.options.slow_time)
-        trials = (Trial(Request(Scope.DEVICE, unit, (families[name][0],)), allowance) for name in rivals)
-        alone = dict(zip(rivals, lab.run_all(trials), strict=True))
+        alone = dict(zip(rivals, _alone(lab, unit, baseline, [families[name][0] for name in rivals]), strict=True))
 
     rows = []
     for name in ranked:
@@ -46,3 +49,39 @@ def rank(lab: Lab, unit: Unit, baseline: Outcome, sizes: dict[str, int], measure
         rows[: len(alone)], key=lambda row: (row.finished, -(row.seconds or 0) * row.instances * row.finished)
     )
     return rows
+
+
+def costliest(lab: Lab, unit: Unit, baseline: Outcome, sizes: dict[str, int], model: Model) -> Suspect:
+    """All that can be said where no edit of the user's code explains the cost: a kernel, and its heaviest line."""
+    largest = sorted(sizes, key=lambda symbol: -sizes[symbol])[:_LISTED]
+    kernel, evidence = largest[0], ""
+    in_last_stage = baseline.products.weights and (not baseline.finished or baseline.stages[-1].cpu > baseline.cpu / 2)
+    for start in range(0, len(largest) if in_last_stage else 0, lab.slots):
+        batch = largest[start : start + lab.slots]
+        outcomes = zip(batch, _alone(lab, unit, baseline, batch), strict=True)
+        if guilty := next((pair for pair in outcomes if pair[1].cut_off or pair[1].ending == Ending.CRASHED), None):
+            kernel, last = guilty[0], guilty[1].stages[-1]
+            result = f"has no end after {duration(last.cpu)}" if guilty[1].cut_off else "crashes"
+            evidence = f"given this kernel alone, {last.stage} {result}"
+            break
+    weights: Counter[Place] = Counter()
+    for symbol, copies in model.copies(model.uncut, {kernel} & model.outline.keys()).items():
+        for work in model.outline[symbol].work:
+            if work.place:
+                weights[work.place] += work.weight * copies * model.repeats(model.uncut, symbol, work.loop)
+    summary = f"{names.brief(names.instance(kernel))} is about {sizes[kernel]:,} instructions"
+    finding = Finding(
+        cause=Cause.LARGE_KERNEL,
+        summary=summary + (", most of all from this line." if weights else "."),
+        kernel=names.readable(kernel),
+        function=names.instance(kernel),
+        confirmed=bool(evidence),
+        evidence=evidence,
+    )
+    return Suspect(located(finding, model.project, weights.most_common(1)[0][0] if weights else None), (), "")
+
+
+def _alone(lab: Lab, unit: Unit, baseline: Outcome, symbols: list[str]) -> list[Outcome]:
+    """The last stage, on one kernel at a time."""
+    allowance = Allowance(sum(cost.cpu for cost in baseline.stages[:-1]) + 0.4 * lab.options.slow_time)
+    return lab.run_all(Trial(Request(Scope.DEVICE, unit, (symbol,)), allowance) for symbol in symbols)

@@ -22,6 +22,7 @@ _FUNCTIONS = tree_sitter.Query(_LANGUAGE, "[(function_definition body: (compound
 _KERNEL = re.compile(rb"\b(?:__global__|__kernel)\b")
 _DEVICE = re.compile(rb"\b(?:__device__|__global__|__kernel|constexpr|\w+_DEVICE)\b")
 _HOST = re.compile(rb"\b(?:__host__|constexpr|\w*HOST_DEVICE)\b")
+_NOT_C = (".ptx", ".o", ".obj")
 _NO_EXECUTION_SPACES = (".cl",)
 _NAMESPACE_LEVEL = ("translation_unit", "declaration_list")
 _DIRECTIVE = re.compile(DIRECTIVE, re.DOTALL | re.MULTILINE)
@@ -208,8 +209,8 @@ class Project:
     """The files of a compile. Only the user's own can be edited; a library's are read when they are asked for."""
 
     def __init__(self, files: Mapping[str, bytes], editable: Collection[str]) -> None:
-        self._files = files
-        self.editable = editable
+        self._files = {path: text for path, text in files.items() if not path.endswith(_NOT_C)}
+        self.editable = {path for path in editable if path in self._files}
         self._sources: dict[str, Source] = {}
 
     @cached_property

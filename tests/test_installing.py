@@ -1,0 +1,25 @@
+"""The package, installed as users install it."""
+
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from support import COMPILE, copy_examples
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_a_built_wheel_holds_everything_and_fixes_the_example_elsewhere(project):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", project, ROOT], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--target", "site", *project.glob("*.whl")], check=True)
+    files = (path for path in (ROOT / "src").rglob("*") if path.is_file() and path.suffix != ".pyc")
+    assert all((project / "site" / path.relative_to(ROOT / "src")).exists() for path in files)
+
+    copy_examples(project, "unroll_nest.cu")
+    # Without `site`, the editable install of the checkout cannot be reached.
+    search_path = f"PYTHONPATH={project / 'site'}:{sysconfig.get_path('purelib')}"
+    command = ["env", search_path, sys.executable, "-S", "site/bin/unstick", "fix", "--slow-time", "2s", "--apply"]
+    subprocess.run([*command, "--", *COMPILE, "-c", "unroll_nest.cu"], check=True)
+    assert "#pragma unroll " in (project / "unroll_nest.cu").read_text()
