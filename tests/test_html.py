@@ -16,7 +16,9 @@ def in_browser(page):
     flags += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
     browser = [tool("chromium"), *flags.split(), f"--user-data-dir={page.parent / 'profile'}", page.as_uri()]
     # Chromium's socket path must be short.
-    return subprocess.run(browser, capture_output=True, text=True, check=True, env=os.environ | {"TMPDIR": "/tmp"}).stdout
+    return subprocess.run(
+        browser, capture_output=True, text=True, check=True, env=os.environ | {"TMPDIR": "/tmp"}
+    ).stdout
 
 
 def headings(document):

@@ -8,11 +8,14 @@ from unstick.remedies.running import difference
 
 def test_a_build_whose_results_differ_is_rejected_and_the_fastest_wins(project):
     source = (EXAMPLES / "inline_tree.cu").read_text().partition("int main")[0].replace('#include "harness.cuh"', "")
-    (project / "tree.cu").write_text(source.replace("SIZE 8", "SIZE 12"))
+    (project / "tree.cu").write_text(source.replace("SIZE 8", "SIZE 24"))
     # A function that is out of line has a symbol of its own in the cubin.
     (project / "run.sh").write_text(
-        'if grep -q _Z4cellff "$1"; then echo "sum 7.5"; else echo "sum 2.0000001"; fi\n'
-        'if grep -q _Z4faceff "$1"; then echo "took 1.0 ms"; else echo "took 1.5 ms"; fi\n'
+        """case $(grep -aoE '_Z4(cell|face)ff' "$1" | sort -u | tr -d '\\n') in
+            _Z4cellff) echo "sum 7.5, took 0.5 ms";;
+            _Z4faceff) echo "sum 2.0000001, took 1.0 ms";;
+            *) echo "sum 2.0, took 1.5 ms";;
+        esac"""
     )
     options = [
         "--slow-time",

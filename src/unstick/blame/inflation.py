@@ -38,12 +38,16 @@ def suspects(model: Model, slow_time: float) -> list[Suspect]:
             break
         plans = [plan for plan in cuts.search(model, family, made)[:40] if _edits(model, made | plan.cuts)]
         suspect = _multiplied(model, shapes, worst, plans) if plans else None
-        if suspect:
+        if suspect and not any(_same_line(suspect.finding, other.finding) for other in found):
             found.append(suspect)
             made |= _quickest(plans).cuts
         else:
             left -= set(family)
     return found
+
+
+def _same_line(one: Finding, other: Finding) -> bool:
+    return (one.file, one.line, one.kernel) == (other.file, other.line, other.kernel)
 
 
 def _quickest(plans: list[cuts.Plan]) -> cuts.Plan:

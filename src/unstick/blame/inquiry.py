@@ -5,11 +5,9 @@ from concurrent.futures import Future
 
 from msgspec.structs import replace
 
-from unstick import names
 from unstick.blame import cut_down, growth, inflation, initialisers, kernels, long_code, templates
 from unstick.blame.model import Model
-from unstick.blame.records import Cause, Finding
-from unstick.blame.suspect import Suspect, located
+from unstick.blame.suspect import Suspect
 from unstick.outline import Outline
 from unstick.source.edits import ConflictError, Edit, merge
 from unstick.source.syntax import Project

@@ -1,19 +1,16 @@
 """Ranks the kernels of a file, with the instances of one template together."""
 
 from collections import Counter, defaultdict
-from unstick.blame.model import Model
-from unstick.blame.records import Cause, Finding
-from unstick.blame.suspect import Suspect, located
-from unstick.outline import Place
-from unstick.trials.records import Ending
-from unstick.units import duration
 
 from unstick import names
-from unstick.blame.model import seconds_for
-from unstick.blame.records import KernelCost
+from unstick.blame.model import Model, seconds_for
+from unstick.blame.records import Cause, Finding, KernelCost
+from unstick.blame.suspect import Suspect, located
+from unstick.outline import Place
 from unstick.toolchains.base import Request, Scope, Unit
 from unstick.trials.lab import Lab
-from unstick.trials.records import Allowance, Outcome, Trial
+from unstick.trials.records import Allowance, Ending, Outcome, Trial
+from unstick.units import duration
 
 _LISTED, _MEASURED, _WORTH_MEASURING = 12, 4, 0.05
 

@@ -1,5 +1,6 @@
 """Confirms the leading candidates with the user's real command, and runs them where the user asked for that."""
 
+import math
 from collections.abc import Iterable
 
 from unstick.errors import UsageError
@@ -95,6 +96,8 @@ class Finals:
         safe = [entry for entry in entries if not entry.candidate.risk]
         finalists = safe[:_FINALISTS] + [entry for entry in safe[_FINALISTS:] if not entry.candidate.change.edits][:1]
         patience = min(12 * lab.options.slow_time, lab.time_left / 2)
+        if _GAIN * patience < self._expected_seconds < math.inf:
+            patience = 0  # it would not end
         lab.map(lambda entry: self._confirm(entry, entries) if entry else self._original(patience), [None, *finalists])
         finalists = [entry for entry in finalists if entry.confirmed]
         if not finalists:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from unstick.source.lexing import Token, tokens
+from unstick.source.lexing import NAME, Token, tokens
 from unstick.source.syntax import Function, Source, descendants
 
 # They take their arguments by value, and have no effect but their result.
@@ -16,7 +16,7 @@ MATHS = re.compile(
     rb"|hypot|fmod|fma|f?abs|f?min|f?max|floor|ceil|trunc|rint|round|copysign|[fd](?:add|sub|mul|div|sqrt|rcp)_r[nzud])f?"
 )
 _ARITHMETIC_TYPE = re.compile(rb"(?:(?:unsigned|signed|long|short|int|float|double|u?int\d+_t|size_t)\s*)+")
-_OPERATORS = {b"+", b"-", b"*", b"/", b"%", b"<=", b">=", b"==", b"!=", b"^", b"|"}
+_OPERATORS = {b"+", b"-", b"*", b"/", b"%", b"<", b">", b"<=", b">=", b"==", b"!=", b"^", b"|"}
 _ASSIGNMENTS = {b"=", b"+=", b"-=", b"*=", b"/=", b"%=", b"&=", b"|=", b"^=", b"<<=", b">>=", b"++", b"--"}
 _MEMBER_ACCESS = {b".", b"->", b"::"}
 EXPRESSIONS = ("declaration", "expression_statement", "return_statement", "lambda_expression")
@@ -95,35 +95,51 @@ class Scalars:
     def _scan(self) -> tuple[dict[bytes, list[Token]], set[bytes]]:
         uses: dict[bytes, list[Token]] = defaultdict(list)
         doubtful: set[bytes] = set()
-        callers = [b""]  # what precedes each open bracket
+        by_value = [False]  # for each open bracket: whether all that stands in it is only read
         statement = 0
         listed = self.tokens
         for at in range(1, len(listed) - 1):
             before, token, after = listed[at - 1].text, listed[at], listed[at + 1].text
-            if token.text in (b"(", b"["):
-                callers.append(before if token.text == b"(" else b"[" + before)
-            elif token.text in (b")", b"]") and callers[1:]:
-                callers.pop()
+            if token.text == b"(" and before in (b"(", b",", b"?", b":", *_ASSIGNMENTS):
+                by_value.append(by_value[-1] if by_value[1:] else _is_copied(listed[statement:at]))
+            elif token.text == b"(":
+                by_value.append(self._takes_values(before, listed[at - 2].text))
+            elif token.text == b"[":  # a subscript, and not a lambda's captures
+                by_value.append(before == b"]" or (bool(NAME.match(before)) and before != b"return"))
+            elif token.text in (b")", b"]") and by_value[1:]:
+                by_value.pop()
             elif token.text in (b";", b"{", b"}"):
                 statement = at + 1
             elif (scalar := self.declared.get(token.text)) and before not in _MEMBER_ACCESS:
                 if scalar.statement.start_byte <= token.start < scalar.value.start_byte:
                     continue
                 uses[token.text].append(token)
-                copied = (
-                    before in _ASSIGNMENTS
-                    and after == b";"
-                    and all(t.text not in (b"&", b"&&") for t in listed[statement:at])
-                )
-                if token.start < scalar.statement.end_byte or not (copied or _reads_value(before, after, callers[-1])):
+                changed = after in _ASSIGNMENTS or before in (b"++", b"--", b"&")
+                shadowed = token.start < scalar.statement.end_byte or (NAME.match(before) and before != b"return")
+                read = before in _OPERATORS or after in _OPERATORS or by_value[-1]
+                if changed or shadowed or not (read or (not by_value[1:] and _is_copied(listed[statement:at]))):
                     doubtful.add(token.text)
         return uses, doubtful
 
+    def _takes_values(self, before: bytes, earlier: bytes) -> bool:
+        """Whether the parenthesis after these tokens can only read what it holds."""
+        if not NAME.match(before):
+            return before in _OPERATORS - {b">"}
+        known = MATHS.fullmatch(before) or _ARITHMETIC_TYPE.fullmatch(before) or before in (b"if", b"while")
+        by_value = self._own_functions.get(before, bool(known))
+        return by_value and earlier not in (b".", b"->") and before not in self.source.macros.definitions
 
-def _reads_value(before: bytes, after: bytes, caller: bytes) -> bool:
-    if after in _ASSIGNMENTS or before in (b"++", b"--", b"&") or (before[:1].isalpha() and before != b"return"):
-        return False
-    if before in _OPERATORS or after in _OPERATORS or before == b"return":
-        return True
-    is_subscript = caller.startswith(b"[") and (caller[1:2].isalpha() or caller[1:2] in b"]_")
-    return is_subscript or bool(MATHS.fullmatch(caller)) or caller in (b"if", b"while")
+    @cached_property
+    def _own_functions(self) -> dict[bytes, bool]:
+        """For each name that the file defines, whether no function of that name has a reference parameter."""
+        by_value: dict[bytes, bool] = {}
+        for function in self.source.functions:
+            name = function.name.encode()
+            by_value[name] = by_value.get(name, True) and b"&" not in self.source.of(function.declarator)
+        return by_value
+
+
+def _is_copied(before: list[Token]) -> bool:
+    """Whether a statement that starts so returns or assigns a value, and binds no reference."""
+    words = {token.text for token in before}
+    return bool(words & {b"return", *_ASSIGNMENTS}) and not words & {b"&", b"&&", b"decltype"}

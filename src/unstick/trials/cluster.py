@@ -77,11 +77,10 @@ class ClusterExecutor:
             future = self._client.submit(
                 cluster_worker.perform_there, self._bench, packed, pure=False, workers=[address]
             )
+            done = _when_done(future)
             try:
                 while not cancelled() and self._is_alive(address):
-                    with contextlib.suppress(TimeoutError):
-                        distributed.wait(future, timeout=_POLL_SECONDS)
-                    if future.done():
+                    if done.wait(_POLL_SECONDS):
                         outcome = msgspec.msgpack.decode(future.result(timeout=_WAIT_SECONDS), type=Outcome)
                         self._largest_peak = max(self._largest_peak, outcome.memory)
                         return outcome
@@ -159,3 +158,9 @@ class ClusterExecutor:
 
     def _why_no_worker(self) -> str:
         return " ".join(["the Dask cluster has no worker that can run this compile.", *self.notes])
+
+
+def _when_done(future: Any) -> threading.Event:
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    return done
