@@ -12,11 +12,17 @@ from unstick.trials.records import Allowance, Ending, Outcome, Trial
 # cicc runs the front end again before its own work, so it must outlast cudafe++ by far to be called the costlier.
 _PATIENCE = 3
 _MEMORY_MARGIN = 4
+_NEARLY = 0.6
 
 
 def is_slow(outcome: Outcome, options: Options) -> bool:
     over = outcome.device_cpu > options.slow_time or outcome.device_memory > options.slow_memory
     return over or outcome.cut_off or outcome.ending == Ending.CRASHED
+
+
+def is_worth_a_look(outcome: Outcome, options: Options) -> bool:
+    """One that is nearly slow here will be slow on another machine, or after the next edit."""
+    return is_slow(outcome, options) or outcome.device_cpu > _NEARLY * options.slow_time
 
 
 def measure(lab: Lab, unit: Unit, host_front_end: bool = True, patience: float = 0.2) -> Outcome:

@@ -76,7 +76,10 @@ def describe(model: Model, cuts: Cuts) -> str:
             symbol = min(cut.symbols)
             place = model.outline[symbol].place
             name = f"the lambda at line {place.line}" if place and names.is_lambda(symbol) else names.title(symbol)
-            parts.append(f"{name} out of line" + f" where {cut.condition}" * bool(cut.condition))
+            parts.append(
+                f"{name} {'out of line' if model.project.dialect.has_calls else 'emptied'}"
+                + f" where {cut.condition}" * bool(cut.condition)
+            )
     return " and ".join(sorted(parts))
 
 

@@ -41,7 +41,7 @@ class Diagnosis:
 
 def diagnose(lab: Lab) -> Diagnosis:
     capture = lab.capture
-    project = Project(capture.files, capture.editable)
+    project = Project(capture.files, capture.editable, capture.survey.dialect)
     lab.options.progress("timing the compile")
     with ThreadPoolExecutor(2) as pool:
         try:
@@ -60,8 +60,10 @@ def diagnose(lab: Lab) -> Diagnosis:
         )
     cases = [
         early if early and early.unit == unit else _case(lab, project, unit, measuring)
-        for unit in (_guilty_units(lab, outcomes) if slow else [])
+        for unit in _guilty_units(lab, outcomes, slow)
     ]
+    if not slow:  # only a cause that a small edit takes away is worth telling
+        cases = [case for case in cases if any(suspect.cure for suspect in case.suspects)]
     total = _total(lab, outcomes, whole)  # a case may have run its baseline for longer
     worst = max(outcomes, key=lambda unit: outcomes[unit].device_cpu)
     ranking = cases[0].kernels if cases else kernels.rank(lab, worst, outcomes[worst], {}, measure=False)
@@ -86,6 +88,7 @@ def diagnose(lab: Lab) -> Diagnosis:
         stage=stage,
         ending=total.ending,
         stopped_in=stopped_in,
+        llvm_pass=total.products.llvm_pass,
         seconds=total.device_cpu,
         memory=total.device_memory,
         stages=total.stages,
@@ -108,13 +111,13 @@ def _early_case(lab: Lab, project: Project, measuring: Future[dict[Unit, Outcome
     branch = lab.branch()
 
     def give_up_if_healthy(done: Future[dict[Unit, Outcome]]) -> None:
-        if done.exception() or not baseline.is_slow(done.result()[units[0]], lab.options):
+        if done.exception() or not baseline.is_worth_a_look(done.result()[units[0]], lab.options):
             branch.cancel()
 
     measuring.add_done_callback(give_up_if_healthy)
     wait([measuring], timeout=0.05)
     case = None if branch.over else _case(branch, project, units[0], measuring)
-    return case if baseline.is_slow(measuring.result()[units[0]], lab.options) else None
+    return case if baseline.is_worth_a_look(measuring.result()[units[0]], lab.options) else None
 
 
 def _case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, Outcome]]) -> Case:
@@ -138,10 +141,11 @@ def _whole_if_healthy(lab: Lab, measuring: Future[dict[Unit, Outcome]]) -> Outco
     return baseline.checked(lab.run(Trial(Request(Scope.WHOLE), Allowance(total.cpu + 2 * lab.options.slow_time))))
 
 
-def _guilty_units(lab: Lab, outcomes: dict[Unit, Outcome]) -> list[Unit]:
-    """Those that are slow alone. Where only their sum is, the costliest."""
+def _guilty_units(lab: Lab, outcomes: dict[Unit, Outcome], slow: bool) -> list[Unit]:
+    """Those that are slow alone. Where none is, the costliest."""
     ranked = sorted(outcomes, key=lambda unit: (outcomes[unit].finished, -outcomes[unit].device_cpu))
-    return [unit for unit in ranked if baseline.is_slow(outcomes[unit], lab.options)] or ranked[:1]
+    costliest = [unit for unit in ranked[:1] if slow or baseline.is_worth_a_look(outcomes[unit], lab.options)]
+    return [unit for unit in ranked if baseline.is_slow(outcomes[unit], lab.options)] or costliest
 
 
 def _total(lab: Lab, outcomes: dict[Unit, Outcome], whole: Outcome | None) -> Outcome:

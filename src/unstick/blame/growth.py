@@ -10,7 +10,7 @@ _TRUSTED = 0.5  # a slope from times this short counts for half
 _USUAL_POWER = 1.3
 
 
-def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Outcome) -> Growth | None:
+def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Outcome, linear: bool) -> Growth | None:
     """`floor` has none of the cause, and each sample a fraction of it. The baseline's figures are bounds."""
     samples = [(fraction, outcome) for fraction, outcome in samples if outcome.finished or outcome.cut_off]
     if not samples or baseline.finished:
@@ -21,7 +21,8 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
     memory = float(baseline.device_memory)
     for stage in {*known, *(cost.stage for _, outcome in samples for cost in outcome.device_stages)}:
         ran = [(fraction, outcome) for fraction, outcome in samples if outcome.cpu_of(stage)]
-        extra, powers[stage] = _at_full_size([(part, it.cpu_of(stage) - floor.cpu_of(stage)) for part, it in ran])
+        points = [(part, it.cpu_of(stage) - floor.cpu_of(stage)) for part, it in ran]
+        extra, powers[stage] = _at_full_size(points, 1 if linear else _USUAL_POWER)
         seconds[stage] = floor.cpu_of(stage) + extra
         if stage in known:
             seconds[stage] = known[stage].cpu if known[stage].finished else max(seconds[stage], known[stage].cpu)
@@ -33,12 +34,11 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
     return Growth(stage, round(2 ** powers[stage], 1), sum(seconds.values()), min(int(memory), MOST_COUNTED))
 
 
-def _at_full_size(points: list[tuple[float, float]]) -> tuple[float, float]:
+def _at_full_size(points: list[tuple[float, float]], power: float) -> tuple[float, float]:
     """A power law through the last two points, and its exponent."""
     points = [(fraction, seconds) for fraction, seconds in points if seconds > _NOISE]
     if not points:
         return 0, 1
-    power = _USUAL_POWER
     if len(points) > 1 and points[-1][0] > points[-2][0]:
         measured = math.log(points[-1][1] / points[-2][1]) / math.log(points[-1][0] / points[-2][0])
         trust = points[-2][1] / (points[-2][1] + _TRUSTED)

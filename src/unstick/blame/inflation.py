@@ -12,11 +12,15 @@ from unstick.blame.model import Cuts, Model, Shape
 from unstick.blame.records import MOST_COUNTED, Cause, Finding, Link
 from unstick.blame.suspect import Suspect, located
 from unstick.outline import Place
-from unstick.source.edits import ConflictError, Edit
-from unstick.source.hollowing import emptied
+from unstick.source.edits import ConflictError, Edit, merge
 
 _MOST_SUSPECTS = 6
 _CROWD = 16  # kernels
+# Lets one in so many instances run on, chosen by a hash of its name.
+_ALL_BUT_SOME = (
+    b" constexpr unsigned unstick_hash = [](const char* s) { unsigned h = 0; while (*s) h = h * 65599 + *s++;"
+    b" return h * 2654435761u >> 8; }(__PRETTY_FUNCTION__); if (unstick_hash %% %d) return;"
+)
 
 Spot = tuple[str, int, Place]  # routine, loop, line
 
@@ -195,10 +199,16 @@ def _crowd(model: Model, seconds: dict[str, float], made: Cuts) -> Suspect:
         multiplier=len(seconds),
     )
     functions = {function for kernels in families.values() if (function := model.function(kernels[0]))}
+    every = max(2, min(len(seconds) // 6, round(sum(seconds.values()) / 3)))
+
+    def returning(condition: bytes) -> tuple[Edit, ...]:
+        return merge(it.source.edit(it.body.start_byte + 1, it.body.start_byte + 1, condition) for it in functions)
+
     return Suspect(
         located(finding, model.project, place),
-        tuple(emptied(function) for function in functions),
-        "those kernels emptied",
+        returning(b" return;"),
+        "those kernels doing nothing",
+        smaller=[(1 / every, returning(_ALL_BUT_SOME % every))],
         model=model,
         plans=[plan for plan in cuts.search(model, sorted(seconds), made)[:10] if _edits(model, plan.cuts)],
     )

@@ -6,7 +6,9 @@ from concurrent.futures import Future
 from msgspec.structs import replace
 
 from unstick.blame import cut_down, growth, inflation, initialisers, kernels, long_code, templates
+from unstick.blame.baseline import is_slow
 from unstick.blame.model import Model
+from unstick.blame.records import Cause
 from unstick.blame.suspect import Suspect
 from unstick.outline import Outline
 from unstick.source.edits import ConflictError, Edit, merge
@@ -50,7 +52,7 @@ class Inquiry:
         self.model = Model(outline, self._project)
         crashed = self._baseline().ending == Ending.CRASHED
         # Bisection pays for the headers on every trial.
-        if crashed or self._floor < 0.3 * self._slow_time:
+        if crashed or (self._floor < 0.3 * self._slow_time and is_slow(self._baseline(), self._lab.options)):
             found = cut_down.suspects(self._lab, self._project, self._trial_of_health, crashed)
             if found and (well := self._lab.run(self._trial_of_health(Change(_cures(found))))).finished:
                 return [self._with_evidence(suspect, well) for suspect in found]
@@ -113,8 +115,9 @@ class Inquiry:
             return self._confirm(suspects[1:])
         if found and (found[0] is not suspects[0] or not found[0].finding.growth):
             samples = samples if found[0] is suspects[0] else self._samples(found[0], suspects)
+            linear = found[0].finding.cause == Cause.MANY_KERNELS
             measured = [(fraction, future.result()) for fraction, future in samples]
-            found[0].finding = replace(found[0].finding, growth=growth.estimate(all_cured, measured, baseline))
+            found[0].finding = replace(found[0].finding, growth=growth.estimate(all_cured, measured, baseline, linear))
         return found
 
     def _samples(self, suspect: Suspect, suspects: list[Suspect]) -> list[tuple[float, Future[Outcome]]]:
@@ -124,7 +127,7 @@ class Inquiry:
             for it in suspects
             if it is not suspect and not (suspect.in_front_end and it.function == suspect.function)
         ]
-        limit = self._floor + 0.7 * self._slow_time
+        limit = 2 * self._floor + 0.7 * self._slow_time
         samples = []
         for fraction, edits in suspect.smaller:
             try:

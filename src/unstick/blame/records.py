@@ -98,6 +98,7 @@ class WhyReport(Struct, frozen=True, kw_only=True):
     stage: str | None  # the costliest; an estimate where it is not `stopped_in`
     ending: Ending
     stopped_in: str | None  # the stage that was running when the compile was cut off or crashed
+    llvm_pass: str | None = None  # and the pass, where the compiler is clang
     seconds: float  # CPU time of the device stages; it and `memory` are lower bounds unless the compile finished
     memory: int
     stages: tuple[StageCost, ...]

@@ -4,8 +4,6 @@ import argparse
 import importlib
 import sys
 
-import shtab
-
 from unstick.cli import VERBS
 from unstick.process.signals import die_of, raise_on_ending_signals
 
@@ -42,7 +40,10 @@ def make_parser(loaded: list[str]) -> argparse.ArgumentParser:
     summary = "Guards a GPU compile, names the line that makes it slow, and finds a patch."
     parser = argparse.ArgumentParser("unstick", _USAGE, summary, _EXAMPLES, formatter_class=layout)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
-    shtab.add_argument_to(parser, "--completion", help="print a completion script for your shell")
+    if len(loaded) != 1 or loaded[0] not in VERBS:
+        import shtab  # slow to load, and no verb needs it
+
+        shtab.add_argument_to(parser, "--completion", help="print a completion script for your shell")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, prog="unstick")
     for verb, purpose in VERBS.items():
         command = commands.add_parser(verb, help=purpose, description=purpose, formatter_class=layout)

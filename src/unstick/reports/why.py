@@ -15,13 +15,15 @@ _KERNELS_SHOWN = 6
 
 def render_why(page: Page, report: WhyReport, compile_words: Sequence[str]) -> None:
     render_diagnosis(page, report)
-    if report.verdict == "slow":
+    if report.verdict == "slow" or report.findings:
         page.line()
         page.next_command(["unstick", "fix" if report.findings else "reduce", *compile_words])
 
 
 def render_diagnosis(page: Page, report: WhyReport) -> None:
     page.line(headline(report), "bold")
+    if report.llvm_pass:
+        page.line(f"The LLVM pass that was running: {report.llvm_pass}.")
     if report.stopped_in and report.stopped_in != report.stage:
         page.line(f"Over the whole compile {report.stage} will cost most, going by trials at smaller sizes.")
     if report.message:
@@ -51,7 +53,8 @@ def render_diagnosis(page: Page, report: WhyReport) -> None:
 def headline(report: WhyReport) -> str:
     figures = f"{duration(report.seconds)} of CPU and {size(report.memory)}"
     if report.verdict == "healthy":
-        return f"This compile is healthy: its device code takes {figures}."
+        avoidable = " Most of that can be avoided." * bool(report.findings)
+        return f"This compile is healthy: its device code takes {figures}.{avoidable}"
     kernel = next((finding.kernel for finding in report.findings[:1] if finding.cause != Cause.MANY_KERNELS), None)
     subject = f" on {names.brief(kernel)}" if kernel else ""
     if report.ending == Ending.CRASHED:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from unstick.source.dialect import Dialect
+
 COMMENT = rb"//(?:\\\r?\n|[^\n])*|/\*.*?\*/"
 QUOTED = rb"""R"(?P<fence>\w*)\(.*?\)(?P=fence)"|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'"""
 DIRECTIVE = rb"^(?:\xef\xbb\xbf)?[ \t]*\#(?:\\\r?\n|/\*.*?\*/|[^\n])*"
@@ -68,7 +70,8 @@ def blank(text: bytes) -> bytes:
 class Macros:
     """Every definition of every macro and type alias. Which `#if` branch is live is not known, so all count."""
 
-    def __init__(self, files: Iterable[tuple[str, bytes]]) -> None:
+    def __init__(self, files: Iterable[tuple[str, bytes]], dialect: Dialect = Dialect()) -> None:  # noqa: B008
+        self.dialect = dialect
         self.definitions: dict[bytes, list[Macro]] = defaultdict(list)
         self.aliases: dict[bytes, list[bytes]] = defaultdict(list)  # from simple `typedef` and `using`
         for path, text in files:

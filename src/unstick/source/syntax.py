@@ -13,6 +13,7 @@ import tree_sitter_cuda
 from tree_sitter import Node
 
 from unstick.outline import Place
+from unstick.source.dialect import Dialect
 from unstick.source.edits import Edit
 from unstick.source.lexing import COMMENT, DIRECTIVE, NAME, Macros
 from unstick.source.masking import mask
@@ -20,10 +21,10 @@ from unstick.source.masking import mask
 _LANGUAGE = tree_sitter.Language(tree_sitter_cuda.language())
 _FUNCTIONS = tree_sitter.Query(_LANGUAGE, "[(function_definition body: (compound_statement)) (lambda_expression)] @it")
 _KERNEL = re.compile(rb"\b(?:__global__|__kernel)\b")
+_OPENCL_KERNEL = re.compile(rb"\b(?:__)?kernel\b")
 _DEVICE = re.compile(rb"\b(?:__device__|__global__|__kernel|constexpr|\w+_DEVICE)\b")
 _HOST = re.compile(rb"\b(?:__host__|constexpr|\w*HOST_DEVICE)\b")
 _NOT_C = (".ptx", ".o", ".obj")
-_NO_EXECUTION_SPACES = (".cl",)
 _NAMESPACE_LEVEL = ("translation_unit", "declaration_list")
 _DIRECTIVE = re.compile(DIRECTIVE, re.DOTALL | re.MULTILINE)
 _SPACE = re.compile(rb"(?:\xef\xbb\xbf|\s+|%s)*" % COMMENT, re.DOTALL)
@@ -184,11 +185,11 @@ class Function:
 
     @property
     def is_kernel(self) -> bool:
-        return bool(_KERNEL.search(self.qualifiers))
+        return bool((_OPENCL_KERNEL if self.source.macros.dialect.is_opencl else _KERNEL).search(self.qualifiers))
 
     @cached_property
     def on_device(self) -> bool:
-        if self.source.path.endswith(_NO_EXECUTION_SPACES) or _DEVICE.search(self.qualifiers):
+        if self.source.macros.dialect.is_opencl or _DEVICE.search(self.qualifiers):
             return True
         outer = self.source.function_around(self.node.start_byte - 1) if self.is_lambda else None
         return bool(outer and outer.on_device)
@@ -208,14 +209,15 @@ class Function:
 class Project:
     """The files of a compile. Only the user's own can be edited; a library's are read when they are asked for."""
 
-    def __init__(self, files: Mapping[str, bytes], editable: Collection[str]) -> None:
+    def __init__(self, files: Mapping[str, bytes], editable: Collection[str], dialect: Dialect = Dialect()) -> None:  # noqa: B008
         self._files = {path: text for path, text in files.items() if not path.endswith(_NOT_C)}
         self.editable = {path for path in editable if path in self._files}
+        self.dialect = dialect
         self._sources: dict[str, Source] = {}
 
     @cached_property
     def macros(self) -> Macros:
-        return Macros(self._files.items())
+        return Macros(self._files.items(), self.dialect)
 
     def source(self, path: str) -> Source:
         if path not in self._sources:

@@ -7,6 +7,8 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from unstick.llvm.dump import running_pass
+from unstick.process.last_words import aborting
 from unstick.process.run import Finished, run
 from unstick.process.supervise import Limits, Stop, Usage
 from unstick.toolchains import launch, registry
@@ -151,9 +153,11 @@ class _Job:
             samples.append((round(usage.cpu, 2), usage.memory))
             return Stop.CANCELLED if self._cancelled() else None
 
-        return run(argv, self.directory, {**self._environment, **(environment or {})}, limits, launch.stage_of, watch)
+        limits, watcher = aborting(limits, watch) if "-cc1" in argv else (limits, watch)
+        return run(argv, self.directory, {**self._environment, **(environment or {})}, limits, launch.stage_of, watcher)
 
     def _check(self, finished: Finished) -> Finished:
+        self.products.llvm_pass = None if finished.ok else running_pass(finished.stderr)
         if finished.usage.stop:
             raise _EndedError(_STOPS[finished.usage.stop], "")
         if finished.ok:
