@@ -34,6 +34,7 @@ def open_lab(recipe: Recipe, program: Program, folder: str, environment: dict[st
 class Bench:
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
+        self.parse_seconds = 1.0  # what the latest took
         self._unit = lab.capture.survey.units[0]
         self._taming: Callable[[bytes], bytes] | None = None
         self._stages: dict[Scope, list[StageCost]] = {}
@@ -62,7 +63,9 @@ class Bench:
             if self._taming is None:
                 finishing = (way for way in _TAMINGS if self._outline(program, way).finished)
                 self._taming = next(finishing, _TAMINGS[0])
-        return self._outline(program, self._taming)
+        outcome = self._outline(program, self._taming)
+        self.parse_seconds = outcome.wall
+        return outcome
 
     def _outline(self, program: Program, taming: Callable[[bytes], bytes]) -> Outcome:
         return self.run(replace(program, text=taming(program.text)), Request(Scope.OUTLINE), Allowance(_PARSING_TIME))

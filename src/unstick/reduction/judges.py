@@ -50,6 +50,7 @@ class CompileJudge:
         self._bench, self._other = bench, other_compiler
         self._passing_weight = UNLIMITED  # of the lightest code that passed
         self.test_seconds = 0.0  # what the latest test that passed cost, even if the lab remembered it
+        self._last_front: Outcome | None = None
         self._failing_weight = 0.0  # code that is no heavier will not pass
 
     def stages_from(self, stage: str | None) -> list[str | None]:
@@ -114,8 +115,10 @@ class CompileJudge:
 
     @property
     def _patience(self) -> float:
-        options = self._bench.lab.options
-        return 10 + _OTHER_STAGES * options.slow_time
+        """For the stages before the guilty one. An edit that makes them far slower has made another case."""
+        if self._last_front:
+            return 3 + _MOST_GROWTH * self._last_front.cpu
+        return 10 + _OTHER_STAGES * self._bench.lab.options.slow_time
 
     def _front(self, program: Program, cpu: float, compiler: str | None = None) -> Outcome:
         return self._bench.run(program, Request(Scope.FRONT, host_front_end=self._host), Allowance(cpu), compiler)
@@ -123,7 +126,12 @@ class CompileJudge:
     def _costed(self, program: Program, bar: float, compiler: str | None, fresh: bool) -> Outcome:
         """Runs until the stage has passed the bar, and no longer."""
         is_time = self.symptom.kind == Kind.TIME
-        before = self._bench.parse(program) if self._in_front else self._front(program, self._patience, compiler)
+        if self._in_front:
+            before = self._bench.parse(program)
+        elif fresh and self._last_front:  # a fresh run repeats the earlier stages anyway
+            before = self._last_front
+        else:
+            before = self._front(program, self._patience, compiler)
         if before.ending == Ending.REJECTED or not (before.finished or self._in_front):
             return replace(before, stages=())
         lead = sum(cost.cpu for cost in before.stages if cost.stage != self.symptom.stage)
@@ -133,7 +141,8 @@ class CompileJudge:
         short = bar - outcome.cpu_of(self.symptom.stage or "")
         if is_time and outcome.ending == Ending.OUT_OF_TIME and short > 0:  # the earlier stages took longer this time
             outcome = self._bench.run(program, request, Allowance(outcome.cpu + short + lead + 0.5), compiler, fresh)
-        if not self._in_front and not compiler and bar >= self.symptom.threshold:
+        if not self._in_front and not compiler and not fresh and bar >= self.symptom.threshold:
+            self._last_front = before if outcome.cut_off else self._last_front
             self._learn(_weight(before), outcome, bar)
         return outcome
 

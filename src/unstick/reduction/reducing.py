@@ -23,7 +23,7 @@ from unstick.reduction.passes.order import in_order
 from unstick.reduction.passes.step import Pass, Step
 from unstick.reduction.privacy import audit
 from unstick.reduction.privacy.disguise import Disguise
-from unstick.reduction.privacy.proof import settle_names
+from unstick.reduction.privacy.proof import settle_names, time_to_settle
 from unstick.reduction.privacy.secret import Aliases
 from unstick.reduction.records import Evidence, Kind, Measurement, Milestone, Needed, Program, ReduceReport, Status
 from unstick.reduction.search import Search
@@ -98,12 +98,9 @@ class _Reduction:
         lab, state = self._bench.lab, self._state
         search = self._begin()
         hiding = Pass("anonymising", self._hiding_steps, together=True, shrinks=False, patience=8, tidy=bytes)
-        for_report = min(_REPORT_SHARE * self._lab.options.budget, _LONGEST_REPORT) * (not self._wish.script)
         if not state.exhausted:
             chosen = in_order(self._recipe.is_ptx, with_flags=not self._wish.script)
-            state.exhausted = search.run(
-                [hiding, *chosen], lambda: lab.time_left < _CLOSING_TESTS * search.test_seconds + for_report + 3
-            )
+            state.exhausted = search.run([hiding, *chosen], lambda: lab.time_left < self._closing_time(search))
             self._store.save(state)
         self._show("looking for names that are left")
         settle_names(self._bench, self._disguise, search.best)
@@ -114,6 +111,11 @@ class _Reduction:
                 return self._verdict(program, runs, allow_large)
         reason = "The budget ended before the file was confirmed." if lab.over else "The file fails the test at times."
         return Result(self._report(Status.UNCONFIRMED, state.adopted[-1], reason))
+
+    def _closing_time(self, search: Search) -> float:
+        for_report = min(_REPORT_SHARE * self._lab.options.budget, _LONGEST_REPORT) * (not self._wish.script)
+        for_names = time_to_settle(self._bench, self._disguise, search.best)
+        return _CLOSING_TESTS * search.test_seconds + for_names + for_report + 2
 
     def _complaint_about(self, text: bytes) -> str:
         outcome = self._bench.complaint(Program(text, self._recipe.optional))

@@ -9,7 +9,7 @@ from unstick.reduction.judges import CompileJudge, Judge
 from unstick.reduction.passes import bounds
 from unstick.reduction.privacy.disguise import Disguise
 from unstick.reduction.records import Flag, Kind, Program, Symptom
-from unstick.reduction.tokens import edit, edited
+from unstick.reduction.tokens import edited
 from unstick.trials.records import Ending
 
 _NEAR = 0.3  # of the threshold: the cause is there, at too small a size
@@ -71,8 +71,6 @@ def _grown(program: Program) -> Iterator[Program]:
     sizes = bounds.sizes(program.text)
     ranked = sorted(sizes, key=lambda size: (not size.is_template_argument, -size.value))
     for chosen in list({size.value: size for size in ranked}.values())[:_SIZES_TRIED]:
-        # A template argument may be a depth, and then one more is twice the code.
-        is_depth = chosen.is_template_argument and 4 < chosen.value < 25
         alike = [size for size in sizes if size.value == chosen.value]
-        for value in (chosen.value + 1, 2 * chosen.value) if is_depth else (2 * chosen.value, 4 * chosen.value):
-            yield replace(program, text=edited(program.text, (edit(it.start, it.end, b"%d" % value) for it in alike)))
+        for factor in (2, 4):
+            yield replace(program, text=edited(program.text, (size.times(factor) for size in alike)))

@@ -1,18 +1,22 @@
 """Makes loop bounds, array sizes and template arguments smaller, so that the reproducer ends in reasonable time."""
 
+import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from unstick.reduction.passes.step import Pass, Step, labelled
 from unstick.reduction.records import Program
 from unstick.reduction.tokens import edit, edited
+from unstick.source.edits import Edit
 
 _SIZE = re.compile(
     rb"(?:(?<=\w<)|(?<=, ))(?P<argument>\d+)(?=(?:, [\w:]+)*>)"
-    rb"|(?:; \w+ ?<=? ?|\b(?:constexpr|const) (?:int|unsigned|size_t) \w+ = |(?<=\d), \w+ = |\w \w+\[)(?P<other>\d+)(?=[uU]?[;,\]])"
+    rb"|(?:; \w+ ?<=? ?|\b(?:constexpr|const) (?:int|unsigned|size_t) \w+ = |(?<=\d), \w+ = |\w \w+\[)"
+    rb"(?P<other>\d+)(?=[uU]?[;,\]])"
 )
-_MINIATURE = 4
+_RECURSION = re.compile(rb"(\w+)<(?:[\w:]+, )*\(?\w+ ?- ?[12]\b")
+_MINIATURE, _DEEPEST = 4, 32
 
 
 class Size(NamedTuple):
@@ -20,11 +24,21 @@ class Size(NamedTuple):
     start: int
     end: int
     is_template_argument: bool
+    is_depth: bool  # of a recursion that branches, so that one more is at least twice the code
+
+    def times(self, factor: float) -> Edit:
+        """The edit that multiplies the code by about this much."""
+        value = self.value + round(math.log2(factor)) if self.is_depth else int(self.value * factor)
+        return edit(self.start, self.end, b"%d" % value)
 
 
 def sizes(text: bytes) -> list[Size]:
-    matches = [(match, "argument" if match["argument"] else "other") for match in _SIZE.finditer(text)]
-    found = [Size(int(match[group]), *match.span(group), group == "argument") for match, group in matches]
+    branches = max(Counter(_RECURSION.findall(text)).values(), default=0) > 1
+    found = []
+    for match in _SIZE.finditer(text):
+        group = "argument" if match["argument"] else "other"
+        value = int(match[group])
+        found.append(Size(value, *match.span(group), group == "argument", branches and value < _DEEPEST))
     return [size for size in found if size.value > 1]
 
 
@@ -39,13 +53,7 @@ def _steps(program: Program) -> list[Step]:
     alike: dict[int, list[Size]] = defaultdict(list)
     for size in sizes(program.text):
         alike[size.value].append(size)
-    groups = (
-        [edit(size.start, size.end, b"%d" % smaller) for size in alike[value]]
-        for value in sorted(alike, reverse=True)
-        # A small template argument is often a depth, and one level less is half the code.
-        for smaller in (value // 2, *[value - 1] * (alike[value][0].is_template_argument and 2 < value < 25))
-    )
-    return labelled(program.text, groups)
+    return labelled(program.text, ([size.times(0.5) for size in alike[value]] for value in sorted(alike, reverse=True)))
 
 
 BOUNDS = Pass("sizes", _steps, scales=True, patience=0.5)

@@ -34,7 +34,7 @@ def _steps(program: Program) -> list[Step]:
         for callee, count in alike.most_common(1):
             bypass = [gone, *(swap(node, callee) for node, _ in sites)]
             outside = (size for size in sizes if count > 1 and not gone.start <= size.start < gone.end)
-            groups += [[*bypass, edit(size.start, size.end, b"%d" % (size.value * count))] for size in outside]
+            groups += [[*bypass, size.times(count)] for size in outside]
             groups.append(bypass)
         if len(sites) == 1 and (call := sites[0][0].parent):
             arguments = [written(source, argument) for argument in sites[0][1]]

@@ -9,7 +9,7 @@ from unstick.reduction.outline import declarations, flattened
 from unstick.reduction.privacy.assembly import add_inline
 from unstick.reduction.privacy.survey import Literal, Survey, Use
 from unstick.reduction.privacy.vocabulary import BUILT_IN_VECTORS, DIRECTIVE_WORDS, KEYWORDS, LIBRARY_NAMESPACES
-from unstick.reduction.tokens import WORD, Piece, partners, pieces
+from unstick.reduction.tokens import STRING, WORD, Piece, partners, pieces
 from unstick.source.lexing import Macros, blank
 from unstick.source.syntax import Source
 
@@ -17,6 +17,7 @@ _INCLUDE = re.compile(rb"^#include[^\n]*", re.MULTILINE)
 _DIRECTIVE = re.compile(rb"^#pragma[^\n]*|^#\w+", re.MULTILINE)
 _DEFINE = re.compile(rb"^#define (\w+(?:\([^)]*\))?)", re.MULTILINE)
 _CONSTRAINT = re.compile(rb'"(?:[=+&%]*[a-zA-Z]?|\d|memory|cc)"')
+_LOOKED_UP = re.compile(rb"(?<![\w:.>])(?:%s)::(\w+)" % b"|".join(LIBRARY_NAMESPACES))
 _ASM = (b"asm", b"__asm", b"__asm__")
 _BEFORE_A_TYPE = {b"struct", b"class", b"union", b"enum", b"typename", b"using", b"namespace"}
 _DECLARERS = tree_sitter.Query(
@@ -63,6 +64,9 @@ def survey_code(text: bytes) -> Survey:
             survey.characters.append(literal)
     survey.tables = _tables(listed, closes)
     _add_declared(survey, text)
+    # The compiler looks these up at once, even in a template. It may never see those in a macro.
+    if survey.declared.isdisjoint(LIBRARY_NAMESPACES):
+        survey.looked_up = set(_LOOKED_UP.findall(re.sub(rb"(?m)^#.*|%s" % STRING, b"", text)))
     return survey
 
 

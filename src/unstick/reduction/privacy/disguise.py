@@ -13,7 +13,7 @@ from unstick.reduction.privacy.assembly import survey_ptx
 from unstick.reduction.privacy.code import survey_code
 from unstick.reduction.privacy.secret import Aliases, Secret, value_of
 from unstick.reduction.privacy.survey import Literal, Survey, Use
-from unstick.reduction.privacy.vocabulary import COMMON, LIBRARY_NAMESPACES, is_public_header
+from unstick.reduction.privacy.vocabulary import COMMON, is_public_header
 from unstick.reduction.tokens import WORD, edit, edited
 from unstick.source.edits import Edit
 
@@ -43,6 +43,10 @@ class Disguise:
         names = dict.fromkeys(use.name for use in _survey(text, self.is_ptx).names)
         return [name for name in names if name not in self.public and not self.aliases.is_alias(name)]
 
+    def trust_lookups(self, text: bytes) -> None:
+        """For a text that compiles."""
+        self.public |= _survey(text, self.is_ptx).looked_up
+
     def exposed(self, text: bytes) -> list[Secret]:
         """All that sharing this text would give away, with what the user allowed."""
         names = [Secret("name", name, ()) for name in self.unproven(text)]
@@ -66,7 +70,7 @@ class Disguise:
         for use in survey.names:
             by_name[use.name].append(use)
         for name, uses in by_name.items():
-            if self.aliases.is_alias(name) or name == b"main" or name in LIBRARY_NAMESPACES:
+            if self.aliases.is_alias(name) or name == b"main":
                 continue
             if name not in self.private:
                 is_member = name in survey.members

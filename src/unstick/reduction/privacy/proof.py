@@ -17,9 +17,10 @@ _TRIED_SINGLY = 12
 
 def settle_names(bench: Bench, disguise: Disguise, program: Program) -> None:
     """A name that no trial settles stays unproven, and so counts as the author's."""
-    names = [name for name in disguise.unproven(program.text) if name not in disguise.private | disguise.keep]
-    if disguise.is_ptx or not names or bench.parse(program).ending in (Ending.REJECTED, Ending.CANCELLED):
+    if not _waiting(disguise, program) or bench.parse(program).ending in (Ending.REJECTED, Ending.CANCELLED):
         return
+    disguise.trust_lookups(program.text)
+    names = _waiting(disguise, program)
 
     def settle(group: list[bytes]) -> list[list[bytes]]:
         probes = {name: b"unstick_probe_%d" % number for number, name in enumerate(group)}
@@ -37,3 +38,12 @@ def settle_names(bench: Bench, disguise: Disguise, program: Program) -> None:
     while groups:
         groups = [half for halves in bench.lab.map(settle, groups) for half in halves]
         groups = [part for group in groups for part in ([group] if len(group) > 4 else [[name] for name in group])]
+
+
+def time_to_settle(bench: Bench, disguise: Disguise, program: Program) -> float:
+    return min(len(_waiting(disguise, program)), _TRIED_SINGLY) * bench.parse_seconds / bench.lab.slots
+
+
+def _waiting(disguise: Disguise, program: Program) -> list[bytes]:
+    names = () if disguise.is_ptx else disguise.unproven(program.text)
+    return [name for name in names if name not in disguise.private and name not in disguise.keep]

@@ -27,6 +27,7 @@ class Survey:
     names: list[Use] = field(default_factory=list)
     declared: set[bytes] = field(default_factory=set)  # surely the file's own names
     members: set[bytes] = field(default_factory=set)  # and of those, the ones that can be qualified
+    looked_up: set[bytes] = field(default_factory=set)  # in a toolkit's namespace
     numbers: list[Literal] = field(default_factory=list)
     tables: list[list[Literal]] = field(default_factory=list)
     strings: list[Literal] = field(default_factory=list)
