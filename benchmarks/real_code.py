@@ -84,15 +84,16 @@ def judge(title, command, trace, budget):
         families[names.template(name)] += cost
     named = why["findings"][0]["kernel"] if why["findings"] else why["kernels"][0]["costliest"]
     ranks = [name for name, _ in kernels.most_common()]
+    stages = {stage: round(ms / 1000, 1) for stage, ms in stages.items()}
+    rank = ranks.index(named) + 1 if named in ranks else "?"
+    causes = [(it["cause"], it["confirmed"]) for it in why["findings"]]
+    fix = best and (best["title"], best["after"]["seconds"], best["confirmed"])
     return (
-        f"{title}: traced compile {seconds:.0f} s { ({stage: round(ms / 1000, 1) for stage, ms in stages.items()}) }, "
-        f"costliest {families.most_common(1)[0][0][-60:]}\n"
+        f"{title}: traced compile {seconds:.0f} s {stages}, costliest {families.most_common(1)[0][0][-60:]}\n"
         f"  why {why['search_seconds']:.0f} s: {why['verdict']}, {why['stage']}, {names.template(named or '')[-60:]}, "
-        f"instance ranked {ranks.index(named) + 1 if named in ranks else '?'} of {len(ranks)}, "
-        f"{[(it['cause'], it['confirmed']) for it in why['findings']]}\n"
-        f"  fix {report['search_seconds']:.0f} s: {best and (best['title'], best['after']['seconds'], best['confirmed'])}\n"
-        + "".join(f"    | {line[:180]}\n" for line in done.stderr.splitlines()[:40])
-    )
+        f"instance ranked {rank} of {len(ranks)}, {causes}\n"
+        f"  fix {report['search_seconds']:.0f} s: {fix}\n"
+    ) + "".join(f"    | {line[:170]}\n" for line in done.stderr.splitlines()[:30] if line)
 
 
 def main():
