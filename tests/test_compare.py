@@ -7,6 +7,8 @@ from compare_support import HOARD, install, kernel_of  # noqa: F401 - a fixture
 from support import COMPILE, NVCC, copy_examples, report_of, snapshot, tool, unstick
 
 import unstick as api
+from unstick.comparison.differences import matched
+from unstick.comparison.records import Resources
 
 
 def test_a_register_shift_is_blamed_on_the_front_end_and_bisected(project, install):  # noqa: F811
@@ -145,3 +147,12 @@ def test_a_wrong_call_says_what_is_wrong(project, options, message):
     (project / "k.cu").write_text(HOARD)
     done = unstick("compare", *options, "--", NVCC, "-arch=sm_90", "-c", "k.cu")
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_kernels_are_matched_across_a_library_s_releases_but_not_by_guessing():
+    def kernels(*names):
+        return [Resources(name=name, symbol="", source="k.cu", arch="sm_90", registers=8) for name in names]
+
+    old = kernels("lib::CUB_200802_SM_900::sum<Old, int>()", "lib::CUB_200802_SM_900::sum<Old, long>()", "k<4>()")
+    new = kernels("lib::_V_3005::detail::sum<New, long>()", "lib::_V_3005::detail::sum<New, int>()", "k<8>()", "k<9>()")
+    assert [pair for pair in matched(old, new) if all(pair)] == [(old[0], new[1]), (old[1], new[0])]

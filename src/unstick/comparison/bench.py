@@ -1,6 +1,5 @@
 """Builds variants side by side. Each has its own capture, since another compiler or flag may read other headers."""
 
-import contextlib
 import re
 import threading
 import time
@@ -45,13 +44,13 @@ class Bench:
         self._turns = threading.Semaphore(self.slots)
         self._longest_finished = 0.0
         self._closing = False
-        self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> "Bench":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._exits.close()
+        for variant in list(self._labs):
+            self.release(variant)
 
     @property
     def time_left(self) -> float:
@@ -66,7 +65,7 @@ class Bench:
         if variant not in self._labs:
             with self._turns:
                 frozen = capture(variant.command)
-            self._labs[variant] = self._exits.enter_context(Lab(frozen, replace(self.options, budget=self.time_left)))
+            self._labs[variant] = Lab(frozen, replace(self.options, budget=self.time_left))
         return self._labs[variant]
 
     def release(self, variant: Variant) -> None:

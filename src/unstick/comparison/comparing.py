@@ -20,6 +20,7 @@ from unstick.remedies.running import Runner
 from unstick.toolchains.base import Command
 from unstick.trials.records import Ending
 
+_NOTABLE_SHIFT = 4  # registers
 _LARGE_CODE = 400_000  # nvdisasm takes some seconds over this many bytes
 _SEPARATE_COMPILATION = {"-dc", "--device-c", "-rdc=true", "--relocatable-device-code=true", "-dlto", "-rdc"}
 
@@ -117,7 +118,8 @@ def _to_read(
     for variant, difference in zip(variants[1:], compared, strict=True):
         for change in difference.changed:
             before, after = change.before, change.after
-            if before and after and (before.registers, before.spills) != (after.registers, after.spills):
+            shift = abs(after.registers - before.registers) if before and after else 0
+            if before and after and (shift >= _NOTABLE_SHIFT or (change.effects and (shift or after.spills))):
                 return [(variants[0], [before]), (variant, [after])]
     return []
 

@@ -1,7 +1,7 @@
 """Matches kernels across two builds, and judges whether what changed matters."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from unstick import names
@@ -9,8 +9,10 @@ from unstick.comparison.records import Build, Difference, Effect, KernelChange, 
 from unstick.units import MB, duration, size
 
 Pair = tuple[Resources | None, Resources | None]
+_Pairing = Callable[[list[Resources], list[Resources]], Iterator[Pair]]
 
-RUN_MARGIN = 1.1
+_MOST_PAIRINGS = 2500
+_RUN_MARGIN = 1.1
 _STACK_MARGIN = 64  # the maths library's slow paths take a little, and seldom run
 _COMPILE_FACTOR, _COMPILE_SECONDS, _COMPILE_BYTES = 2, 2, 256 * MB
 # CUB, Thrust and libcu++ put their version and the architectures into their namespaces.
@@ -22,26 +24,42 @@ def stable_name(name: str) -> str:
 
 
 def matched(before: Sequence[Resources], after: Sequence[Resources]) -> list[Pair]:
-    """By name; then, where that leaves no doubt, across a changed architecture, signature or template argument."""
-    keys: tuple[Callable[[Resources], Hashable], ...] = (
-        lambda it: (it.source, it.arch, stable_name(it.name)),
-        lambda it: (it.source, it.arch, stable_name(names.instance(it.name))),
-        lambda it: (it.source, it.arch, stable_name(names.template(it.name))),
-        lambda it: (it.source, stable_name(it.name)),
+    """By name; then across a changed architecture; then, within one template, each with the one that is most like it.
+
+    A library's release moves its kernels to other namespaces and changes their template arguments.
+    """
+    rounds: tuple[tuple[Callable[[Resources], Hashable], _Pairing], ...] = (
+        (lambda it: (it.source, it.arch, stable_name(it.name)), _in_order),
+        (lambda it: (it.source, stable_name(it.name)), _most_alike),
+        (lambda it: (it.source, it.arch, names.template(it.name).rpartition("::")[2]), _most_alike),
     )
     pairs: list[Pair] = []
-    for key in keys:
+    for key, pairing in rounds:
         groups: dict[Hashable, tuple[list[Resources], list[Resources]]] = defaultdict(lambda: ([], []))
         for side, kernels in enumerate((before, after)):
             for kernel in kernels:
                 groups[key(kernel)][side].append(kernel)
-        before, after = [], []
-        for old, new in groups.values():
-            if len(old) == len(new) and (len(old) == 1 or key is keys[0]):
-                pairs += zip(old, new, strict=True)
-            else:
-                before, after = [*before, *old], [*after, *new]
+        pairs += [pair for old, new in groups.values() for pair in pairing(old, new)]
+        taken = [{id(pair[side]) for pair in pairs} for side in (0, 1)]
+        before, after = [it for it in before if id(it) not in taken[0]], [it for it in after if id(it) not in taken[1]]
     return [*pairs, *((kernel, None) for kernel in before), *((None, kernel) for kernel in after)]
+
+
+def _in_order(old: list[Resources], new: list[Resources]) -> Iterator[Pair]:
+    return zip(old, new, strict=False)
+
+
+def _most_alike(old: list[Resources], new: list[Resources]) -> Iterator[Pair]:
+    """Only two that are each the other's single best match."""
+    if not 0 < len(old) * len(new) <= _MOST_PAIRINGS:
+        return
+    rows, columns = ([Counter(re.findall(r"\w+", it.name)) for it in side] for side in (old, new))
+    likeness = [[(one & other).total() / (one | other).total() for other in columns] for one in rows]
+    for kernel, scores in zip(old, likeness, strict=True):
+        best = max(scores)
+        rivals = [row[scores.index(best)] for row in likeness]
+        if scores.count(best) == 1 and sum(rival >= best for rival in rivals) == 1:
+            yield kernel, new[scores.index(best)]
 
 
 def difference(reference: Build, build: Build) -> Difference:
@@ -140,7 +158,7 @@ def _build_effects(before: Build, after: Build) -> Iterator[Effect]:
         yield Effect("run", True, after.run_problem)
     if before.kernel_time and after.kernel_time:
         ratio = after.kernel_time / before.kernel_time
-        if not 1 / RUN_MARGIN < ratio < RUN_MARGIN:
+        if not 1 / _RUN_MARGIN < ratio < _RUN_MARGIN:
             yield Effect(
                 "run", ratio > 1, f"it runs {max(ratio, 1 / ratio):.2f} times {'slower' if ratio > 1 else 'faster'}"
             )

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from unstick import names
+from unstick.comparison.differences import figures
 from unstick.comparison.records import Bisection, Build, CompareReport, Difference, KernelChange, Resources
-from unstick.reports.compare_kernels import KernelTable, occupancy_sentence, render_pressure
+from unstick.reports.compare_kernels import KernelTable, occupancy_sentence, render_pressure, short_name
 from unstick.reports.terminal import Page
 from unstick.units import duration, size
 
@@ -52,23 +53,35 @@ def _render_difference(page: Page, report: CompareReport, difference: Difference
     page.line(f"From {report.reference} to {difference.label}: {verdict}.", "bold")
     for effect in difference.effects:
         page.line(f"  {_sentence(effect.text)}")
-    if changed and (total > 1 or report.axis == "revision"):
-        page.line(f"  The device code of {len(changed):,} of {total:,} kernel{'s' * (total > 1)} changed.")
-    for change in changed[:_EXPLAINED]:
-        _render_change(page, change)
+    paired = [(it, it.before, it.after) for it in changed if it.before and it.after]
+    if paired and (total > 1 or report.axis == "revision"):
+        listed = f": {_listed([change for change, *_ in paired])}" * (report.axis == "revision")
+        page.line(f"  The device code of {len(paired):,} of {total:,} kernel{'s' * (total > 1)} changed{listed}.")
+    for state, kernels in (
+        ("New", [it for it in changed if not it.before]),
+        ("Gone", [it for it in changed if not it.after]),
+    ):
+        if kernels:
+            page.line(f"  {state}: {_listed(kernels)}.")
+    is_plural = len({kernel.arch for build in report.builds for kernel in build.kernels}) > 1
+    moved = [it for it in paired if it[0].effects or figures(it[1]) != figures(it[2])]
+    for change, before, after in moved[:_EXPLAINED]:
+        _render_change(page, change, before, after, short_name(change.name) + f" on {after.arch}" * is_plural)
+    if paired and not moved:
+        page.line("  The machine code differs, but registers, spills and occupancy are unchanged.")
     page.line()
 
 
-def _render_change(page: Page, change: KernelChange) -> None:
-    before, after, name = change.before, change.after, names.brief(change.name)
-    if not before or not after:
-        page.line(f"  {name} is {'new' if after else 'gone'}.")
-        return
+def _listed(changes: Sequence[KernelChange]) -> str:
+    listed = list(dict.fromkeys(short_name(names.instance(change.name)) for change in changes))
+    return ", ".join(listed[:_EXPLAINED]) + f" and {len(listed) - _EXPLAINED:,} more" * (len(listed) > _EXPLAINED)
+
+
+def _render_change(page: Page, change: KernelChange, before: Resources, after: Resources, name: str) -> None:
     if before.registers != after.registers:
         page.line(f"  {name} goes from {before.registers} to {after.registers} registers.")
     else:
-        code = "other machine code, and " * (change.same_code is False)
-        page.line(f"  {name} has {code}{after.registers} registers as before.")
+        page.line(f"  {name} has {after.registers} registers, as before.")
     for effect in change.effects:
         page.line(f"    {_sentence(effect.text)}")
     if after.occupancy and not any(effect.kind == "occupancy" for effect in change.effects):
@@ -94,7 +107,7 @@ def _render_heaviest(page: Page, build: Build) -> None:
     if kernel := max(build.kernels, key=lambda kernel: (kernel.spills, kernel.registers), default=None):
         spills = f" and spills {kernel.spills:,} bytes" * bool(kernel.spills)
         among = f"Of {len(build.kernels):,} kernels, the heaviest is " * (len(build.kernels) > 1)
-        page.line(f"{among}{names.brief(kernel.name)}: it uses {kernel.registers} registers{spills}.", "bold")
+        page.line(f"{among}{short_name(kernel.name)}: it uses {kernel.registers} registers{spills}.", "bold")
         if kernel.occupancy:
             page.line(occupancy_sentence(kernel.occupancy))
         page.line()
@@ -109,9 +122,11 @@ def _render_kernels(page: Page, report: CompareReport) -> None:
         for change in difference.changed:
             if leader := change.before or change.after:
                 group = groups.setdefault(leader, [(first.label, leader, None)] if change.before else [])
-                group += [(difference.label, change.after, change.same_code)] if change.after else []
+                label = difference.label + " (new)" * (not change.before)
+                group += [(label, change.after, change.same_code)] if change.after else []
     for kernel, group in list(groups.items())[:_LISTED]:
-        table.add_group(kernel, group)
+        is_gone = len(group) == 1 and group[0][0] == first.label
+        table.add_group(kernel, [(f"{first.label} (then gone)", kernel, None)] if is_gone else group)
     if not groups:
         kernels = max((build.kernels for build in report.builds), key=len)
         heaviest_first = sorted(kernels, key=lambda kernel: (-kernel.spills, -kernel.registers))

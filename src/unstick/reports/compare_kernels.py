@@ -4,11 +4,16 @@ import os
 from collections.abc import Callable, Sequence
 
 from unstick import names
+from unstick.comparison.differences import stable_name
 from unstick.comparison.records import Pressure, Resources
 from unstick.reports.terminal import Page, shown_path
 from unstick.toolchains.occupancy import Occupancy
 
 _LINES, _FUNCTIONS = 6, 6
+
+
+def short_name(name: str) -> str:
+    return names.brief(stable_name(name))
 
 
 def occupancy_cell(kernel: Resources) -> str:
@@ -85,14 +90,16 @@ class KernelTable:
 
     def _title(self, kernel: Resources) -> str:
         where = [os.path.basename(kernel.source)] * self._several_sources + [kernel.arch] * self._several_architectures
-        return names.brief(kernel.name) + f" [{', '.join(where)}]" * bool(where)
+        return short_name(kernel.name) + f" [{', '.join(where)}]" * bool(where)
 
 
 def render_pressure(page: Page, pressure: Pressure, named: bool) -> None:
     page.line()
     build = f" with {pressure.label}" * named
-    where = f", in {' -> '.join(pressure.peak_path)}" * bool(pressure.peak_path)
-    page.line(f"{names.brief(pressure.kernel)}{build} peaks at {pressure.peak} live registers{where}.", "bold")
+    path = pressure.peak_path
+    path = (*path[:2], "...", *path[-2:]) if len(path) > _FUNCTIONS else path
+    where = f", in {' -> '.join(path)}" * bool(path)
+    page.line(f"{short_name(pressure.kernel)}{build} peaks at {pressure.peak} live registers{where}.", "bold")
     if not pressure.exact:
         page.line("  Line information changed the machine code, so these figures are close, not exact.", "dim")
     spilling = sorted((it for it in pressure.lines if it.local_accesses), key=lambda it: -it.local_accesses)[:2]

@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +26,7 @@ VERSION = re.compile(r"\d+(?:\.\d+){0,2}")
 # Where the programs are in a toolkit, in a conda environment and in NVIDIA's wheels.
 _PROGRAM_FOLDERS = ("bin", "nvidia/cu13/bin", "nvidia/cuda_nvcc/bin")
 _USUAL_HOMES = ("/usr/local/cuda*", "/opt/cuda*", "/opt/nvidia/hpc_sdk/Linux_*/*/cuda/*")
+_RUNTIME = "libcudart_static.a"
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
 
 
@@ -107,7 +109,7 @@ def program_of(argv: Sequence[str]) -> tuple[int, str]:
 
 
 def switched(argv: Sequence[str], toolkit: Toolkit) -> list[str]:
-    """The same command with this toolkit's compiler. Another release's headers would not work with it."""
+    """The same command with this toolkit's compiler."""
     at, name = program_of(argv)
     if name == "ptxas":
         return [*argv[:at], toolkit.ptxas, *argv[at + 1 :]]
@@ -118,11 +120,17 @@ def switched(argv: Sequence[str], toolkit: Toolkit) -> list[str]:
             f"of CUDA {toolkit.release} only ptxas is here. It can stand in for a ptxas command, "
             "and `unstick compare` runs it behind your own nvcc"
         )
+    home = Path(toolkit.ptxas).resolve().parents[1]
     words: list[str] = []
+    # Another toolkit's folders must still give cuBLAS and its like, so they go behind the compiler's own.
     for option in nvcc_options.parse(argv[at + 1 :]):
-        # Such a folder must still give cuBLAS and its like, so it goes behind the compiler's own headers.
-        is_foreign = option.name == "-I" and _holds_cuda_headers(option.value)
-        words += ["-isystem", option.value] if is_foreign else option.words
+        if option.name in ("-I", "-isystem") and _holds_cuda_headers(option.value):
+            folders = [*map(str, home.glob("include/cccl")), option.value]
+            words += [word for folder in folders for word in ("-isystem", folder)]
+        elif option.name == "-L" and os.path.exists(os.path.join(option.value, _RUNTIME)):
+            words += [*(f"-L{library.parent}" for library in home.glob(f"lib*/{_RUNTIME}")), *option.words]
+        else:
+            words += option.words
     return [*argv[:at], toolkit.nvcc, *words]
 
 
