@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pyte
@@ -94,6 +95,28 @@ def test_which_programs_are_compilers(project, name, arguments, is_held):
     report = api.build(["sh", "-c", f"cd bin && ./{name} {arguments} '' 'a b'"])
     assert (report.status, len(report.compiles)) == (0, is_held)
     assert Path("bin/called").read_text() == f"{arguments}  a b\n"
+
+
+@pytest.mark.parametrize(
+    "starter",
+    [
+        "subprocess.run(['sh', '-c', command], env={})",
+        "subprocess.run(['env', '-i', 'sh', '-c', command])",
+        "os.waitpid(os.posix_spawnp('sh', ['sh', '-c', command], {'LD_PRELOAD': 'libm.so.6'}), 0)",
+    ],
+)
+def test_a_compiler_with_an_environment_of_its_own_is_held_too(project, starter):
+    compiler = stand_in(project, text='#!/bin/sh\necho "$LD_PRELOAD" > preloaded\n')
+    report = api.build([sys.executable, "-c", f"import os, subprocess; command = '{compiler} -c a.cu'; {starter}"])
+    assert (report.status, len(report.compiles)) == (0, 1)
+    assert ("libm.so.6" in Path("preloaded").read_text()) == ("libm" in starter)
+
+
+def test_what_a_finished_build_left_in_the_background_goes_on(project):
+    script = "(until [ -e ended ]; do sleep 0.1; done; touch logged) > /dev/null 2>&1 &"
+    assert unstick("build", "--", "sh", "-c", script).returncode == 0
+    Path("ended").touch()
+    wait_until(Path("logged").exists, seconds=20)
 
 
 def test_paths_with_spaces_and_latin_1(project, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 
+from unstick import storage
 from unstick.guarding import enclosing, interception
 from unstick.process.child import GUARDED
 
@@ -16,4 +17,8 @@ def environment_for(build: enclosing.Build) -> dict[str, str]:
     """
     environment = {name: value for name, value in os.environ.items() if name not in _CONSUMED}
     environment[enclosing.VARIABLE] = enclosing.spelled([build, *enclosing.builds()])
+    environment[interception.SESSION] = str(os.getsid(0))
+    # Written out, since a program with an environment of its own may have another home.
+    environment["UNSTICK_CACHE"] = os.path.abspath(storage.cache_directory(""))
+    environment["UNSTICK_STATE"] = os.path.abspath(storage.state_directory(""))
     return interception.intercepting(environment)

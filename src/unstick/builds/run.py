@@ -79,11 +79,14 @@ class _Warden:
             largest = max(self._census.rest, key=lambda process: process.memory, default=None) if stop else None
             if stop:
                 self._end(signal.SIGTERM, killed=largest if stop in (Stop.MEMORY, Stop.HOST_MEMORY) else None)
-                self._child.wait(_GRACE)
             seconds = time.monotonic() - self._began
         finally:
-            self._cancel_compiles()
+            was_compiling = self._cancel_compiles()
+        if stop or was_compiling or self._child.status:
+            self._child.linger(_GRACE)
             self._child.kill()
+        else:
+            self._child.let_go()  # such as a server that the build started, or the tee of its log
         self._collect()
         status = STATUS.get(stop or Stop.CANCELLED, self._child.status or 0)
         stop = stop or (Stop.CANCELLED if self._asked_to_end and status else None)
@@ -133,7 +136,8 @@ class _Warden:
         send_each(rest, number)
         send_each(rest, signal.SIGCONT)
 
-    def _cancel_compiles(self) -> None:
+    def _cancel_compiles(self) -> bool:
+        """Returns whether there were any."""
         deadline, told = time.monotonic() + _LONGEST_EXPLAINING, set[int]()
         while time.monotonic() < deadline:
             self._count()
@@ -141,10 +145,11 @@ class _Warden:
             pids = {process.pid for process in self._census.launchers}
             pids |= {row.pid for row in self._rows() if is_intercepted(row.pid)}
             if not pids:
-                return
+                break
             send_each(pids - told, signal.SIGTERM)
             told |= pids
             time.sleep(0.02)
+        return bool(told)
 
     def _collect(self) -> None:
         for entry in os.scandir(self._folder):

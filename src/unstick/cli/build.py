@@ -30,13 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--trace", type=arguments.output_file, metavar="FILE", help="write a Chrome trace (- for stdout)"
     )
     parser.add_argument("--quiet", action="store_true", help="show no live view, and report only what was stopped")
+    parser.set_defaults(output="-")  # stdout is the build's, so the report goes to stderr
 
 
 def run(options: argparse.Namespace) -> int:
     limits = {name: value for name in _LIMITS if (value := getattr(options, name))}
     restore_locale()
     loader = threading.Thread(target=lambda: [importlib.import_module(f"unstick.{name}") for name in _FOR_THE_REPORT])
-    with _keeping_stdout("-" in (options.json, options.trace)), Relay() as relay, live_view(options.quiet) as show:
+    with (
+        _keeping_stdout("-" in (options.json, options.trace, getattr(options, "html", None))),
+        Relay() as relay,
+        live_view(options.quiet) as show,
+    ):
 
         def watch(now: Snapshot) -> None:
             if not loader.ident:  # the report's modules load while the build runs, and delay neither end of it
@@ -45,12 +50,10 @@ def run(options: argparse.Namespace) -> int:
 
         report = build(options.command, watch=watch, relay=relay, **limits)
     from unstick.cli import common
-    from unstick.reports import terminal
     from unstick.reports.build import render_build
     from unstick.reports.build_trace import chrome_trace
 
-    # stdout is the build's.
-    common.publish(options, report, lambda _: render_build(terminal.Page(sys.stderr), report, options.quiet))
+    common.publish(options, report, lambda page: render_build(page, report, options.quiet))
     if options.trace:
         common.write(options.trace, chrome_trace(report))
     sys.stdout.flush()

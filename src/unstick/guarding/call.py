@@ -6,7 +6,7 @@ import os
 from unstick.process.tuples import NamedTuple
 from unstick.toolchains import launch
 
-DEVICE_SUFFIXES = (".cu", ".ptx", ".cl", ".hip")
+DEVICE_SUFFIXES = (".cu", ".ptx", ".cl", ".clcpp", ".hip")
 CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C")
 # A build holds these too, where they compile C++: one with PyTorch's headers takes gigabytes.
 HOST_COMPILERS = ("g++", "c++", "gcc", "cc", "clang", "clang++")
@@ -44,8 +44,13 @@ def read_call(argv: list[str]) -> Call:
     is_compile = is_driver or is_stage or is_host or bool(source and ("-c" in words or output.endswith(".o")))
     reads_stream = any(word == "-" or word.startswith(_STREAMS) for word in operands)
     repeatable = is_compile and not reads_stream and "-run" not in words and "--run" not in words
-    on_device = source.endswith(DEVICE_SUFFIXES) or (is_driver and (not is_host or "-x" in words))
+    on_device = source.endswith(DEVICE_SUFFIXES) or (is_driver and (not is_host or _names_device_language(words)))
     return Call(argv, source, output, is_compile, repeatable, is_compile and on_device and (is_driver or not is_stage))
+
+
+def _names_device_language(words: list[str]) -> bool:
+    spelled = {f"-x{launch.option_value(words, '-x')}", *words}
+    return any(f"-x{language}" in spelled for language in ("cuda", "hip", "cl"))
 
 
 def from_compiler(argv: list[str]) -> list[str]:

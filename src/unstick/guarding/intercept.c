@@ -1,5 +1,5 @@
 /* Preloaded into every program of a build. In a compiler, however it was called, it runs before main()
-   and replaces the process with unstick's launcher. It names no library, so that it loads beside any glibc. */
+   and replaces the process with unstick's launcher. It includes no header, to need nothing but a compiler. */
 
 extern char *getenv(const char *);
 extern int unsetenv(const char *);
@@ -9,6 +9,7 @@ extern unsigned long strlen(const char *);
 extern int strcmp(const char *, const char *);
 extern int strncmp(const char *, const char *, unsigned long);
 extern char *strrchr(const char *, int);
+extern const char *gnu_get_libc_version(void) __attribute__((weak));
 extern long write(int, const void *, unsigned long);
 
 #define AT_EXECFN 31
@@ -56,7 +57,8 @@ static int has_word(char **arguments, const char *word) {
 
 __attribute__((constructor)) static void intercept(int argc, char **argv) {
     const char *program = (const char *)getauxval(AT_EXECFN);
-    if (!program || argc < 2 || getenv(GUARDED)) return;
+    /* Only glibc gives a constructor the arguments. */
+    if (!gnu_get_libc_version || !program || argc < 2 || getenv(GUARDED)) return;
     if (getenv(PASS_ONCE)) {
         unsetenv(PASS_ONCE);
         return;

@@ -8,15 +8,20 @@ from collections.abc import Mapping
 
 from unstick import storage
 from unstick.errors import MissingCompilerError, UnstickError
-from unstick.guarding import call
+from unstick.guarding import call, enclosing
 from unstick.process.child import GUARDED
+from unstick.process.procfs import read_text
 from unstick.toolchains import launch
 
+# The build's session. Inside it, these variables follow the library into any environment that lacks them.
+SESSION = "UNSTICK_SESSION"
+_CARRIED = (SESSION, enclosing.VARIABLE, GUARDED, "UNSTICK_RUNTIME", "UNSTICK_CACHE", "UNSTICK_STATE", "ASAN_OPTIONS")
 _PASS_ONCE = "UNSTICK_PASS_ONCE"
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 SCRIPT = os.path.join(_PACKAGE, "cli", "intercepted.py")
-_SOURCE = os.path.join(_PACKAGE, "guarding", "intercept.c")
+_SOURCES = [os.path.join(_PACKAGE, "guarding", name) for name in ("intercept.c", "carry.c")]
 _FLAGS = ("-shared", "-fPIC", "-O1", "-w", "-nostdlib", "-fno-builtin", "-fno-stack-protector")
+_LINKED = ("-Wl,--no-as-needed", "-ldl")  # for dlsym, before glibc 2.34
 
 
 def intercepting(environment: Mapping[str, str]) -> dict[str, str]:
@@ -24,7 +29,7 @@ def intercepting(environment: Mapping[str, str]) -> dict[str, str]:
     library = _library()
     preloaded = environment.get("LD_PRELOAD", "").replace(":", " ").split()
     changes = {"LD_PRELOAD": " ".join([*(path for path in preloaded if path != library), library])}
-    # AddressSanitizer refuses to start behind a preloaded library, though this one replaces no function.
+    # AddressSanitizer refuses to start behind a preloaded library, though this one leaves memory alone.
     options = environment.get("ASAN_OPTIONS", "")
     if "verify_asan_link_order" not in options:
         changes["ASAN_OPTIONS"] = f"verify_asan_link_order=0:{options}".rstrip(":")
@@ -52,13 +57,15 @@ def _library() -> str:
         "SUFFIXES": (*call.DEVICE_SUFFIXES, *call.CXX_SUFFIXES),
         "GUARDED": (GUARDED,),
         "PASS_ONCE": (_PASS_ONCE,),
+        "SESSION": (SESSION,),
+        "CARRIED": _CARRIED,
     }
-    definitions = [f"-D{name}={','.join(map(_c_string, words))}" for name, words in lists.items()]
-    with open(_SOURCE, "rb") as source:
-        identity = source.read() + ascii((definitions, os.uname().machine)).encode()
-    library = os.path.join(_folder(), f"intercept-{zlib.crc32(identity):08x}{zlib.adler32(identity):08x}.so")
+    folder = _folder()
+    identity = ascii((lists, folder, os.uname().machine, [*map(read_text, _SOURCES)])).encode()
+    library = os.path.join(folder, f"intercept-{zlib.crc32(identity):08x}{zlib.adler32(identity):08x}.so")
     if not os.path.exists(library):
-        _compile(definitions, library)
+        lists["LIBRARY"] = (library,)
+        _compile([f"-D{name}={','.join(map(_c_string, words))}" for name, words in lists.items()], library)
     return library
 
 
@@ -81,7 +88,7 @@ def _compile(definitions: list[str], library: str) -> None:
     from unstick.process.run import run
 
     partial = f"{library}.{os.urandom(6).hex()}.partial"
-    built = run([_c_compiler(), *_FLAGS, *definitions, _SOURCE, "-o", partial])
+    built = run([_c_compiler(), *_FLAGS, *definitions, *_SOURCES, *_LINKED, "-o", partial])
     if not built.ok:
         raise UnstickError(f"cannot compile the library that intercepts compilers:\n{built.text}")
     # A library that cannot be loaded, as from a noexec mount, would only make the loader complain.

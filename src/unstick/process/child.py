@@ -93,6 +93,18 @@ class Child:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, number)
 
+    def let_go(self) -> None:
+        """What the command left running may outlive unstick."""
+        for ends in self._lifelines.values():
+            for end in ends:
+                fcntl.fcntl(end, fcntl.F_SETFL, 0)
+
+    def linger(self, seconds: float) -> None:
+        """Waits, for at most that long, until the whole tree has ended."""
+        deadline = time.monotonic() + seconds
+        while self.processes() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
     def kill(self) -> None:
         """Returns once the tree is gone and its memory is free."""
         deadline = time.monotonic() + 10  # a process in uninterruptible sleep dies when it wakes

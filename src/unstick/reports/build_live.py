@@ -49,14 +49,17 @@ class _Footer:
         self._screen = os.terminal_size((0, 0))
 
     def show(self, now: Snapshot) -> None:
-        if now.seconds < self._next or not in_foreground():
+        if now.seconds < self._next:
             return
         self._next = now.seconds + _REFRESH_SECONDS
-        screen = os.get_terminal_size(2)
-        if screen != self._screen or not now.active:
+        screen = self._screen
+        with contextlib.suppress(OSError):  # the terminal has been closed
+            screen = os.get_terminal_size(2)
+        wanted = bool(now.active) and screen.lines >= _FEWEST_ROWS and in_foreground()
+        if screen != self._screen or not wanted:
             self.remove()
         self._screen = screen
-        if not now.active or screen.lines < _FEWEST_ROWS:
+        if not wanted:
             return
         # It only grows, since lines that come and go would shake the build's output.
         height = max(self._height, min(1 + len(now.active), _MOST_LINES, screen.lines // 3))

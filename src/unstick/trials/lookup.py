@@ -6,7 +6,7 @@ from unstick.errors import UsageError
 from unstick.toolchains.base import Command
 from unstick.trials import compile_commands, saved
 
-_SUFFIXES = (".cu", ".hip", ".cl", ".ptx", ".cpp", ".cc", ".cxx", ".c")
+_SUFFIXES = (".cu", ".hip", ".cl", ".cpp", ".cc", ".cxx", ".c")
 
 
 def resolved(command: Command, database: str | None = None) -> Command:
