@@ -58,8 +58,8 @@ def files_of(report):
 def test_eight_large_compiles_fit_a_budget_that_plain_make_overruns(project):
     copy_examples(project, "front_end.cu")
     # Each takes 350 MB. The compiler is called by its absolute path.
-    rule = f"%.o: front_end.cu\n\t{NVCC} -std=c++17 -arch=sm_90 -DSIZE=13 -c $< -o $@\n"
-    Path("Makefile").write_text(f"all: {' '.join(f'{n}.o' for n in range(8))}\n{rule}")
+    rule = f"$(OBJECTS): front_end.cu\n\t{NVCC} -std=c++17 -arch=sm_90 -DSIZE=13 -c $< -o $@\n"
+    Path("Makefile").write_text(f"OBJECTS = {' '.join(f'{n}.o' for n in range(8))}\nall: $(OBJECTS)\n{rule}")
     most = 1320 * MB
     assert gauged([tool("make"), "-j8"], stop_above=most)[2] > most
 

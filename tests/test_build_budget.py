@@ -108,6 +108,15 @@ def test_what_cannot_be_repeated_never_runs_twice(project):
     assert starts("program.cu") == 1 and built(sources)
 
 
+def test_a_compile_waits_for_a_linker_that_needs_its_memory(project):
+    compiler, linker = stand_in(project), stand_in(project, "ld.lld")
+    steps("a.cu", "grow 300", "touch grown", "await link.o")
+    steps("link.cu", "await grown", "grow 450", "sleep 0.5")
+    script = f"{linker} link.cu & {compiler} -c a.cu"
+    status, printed, peak = gauged([UNSTICK, "build", "--max-memory=600M", "--", "sh", "-c", script])
+    assert (status, starts("a.cu")) == (0, 2) and peak <= 660 * MB, printed
+
+
 def test_a_guard_inside_a_guard_does_not_wait_for_it(project):
     inner = stand_in(project, "ptxas")
     outer = stand_in(project, text=f'#!/bin/sh\nunset UNSTICK_GUARDED\n{UNSTICK} --max-memory 300M {inner} "$@"\n')

@@ -169,3 +169,14 @@ def test_a_file_is_found_in_the_newest_of_the_last_build_and_a_database(project,
 def test_a_wrong_call_says_what_to_do(arguments, message):
     done = unstick("build", *arguments)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_a_search_takes_a_files_name(project):
+    Path("a.cu").write_text("#ifndef NEEDED\n#error the flags were lost\n#endif\n" + TINY)
+    Path("elsewhere").mkdir()
+    row = {"directory": str(project), "file": "a.cu", "command": "nvcc -DNEEDED -c a.cu"}
+    Path("elsewhere/compile_commands.json").write_text(json.dumps([row]))
+    assert "no compile of" in unstick("why", "a.cu").stderr
+    assert report_of("why", "--compile-commands", "elsewhere", "a.cu")["verdict"] == "healthy"
+    assert unstick("build", "--", NVCC, "-DNEEDED", "-ptx", "a.cu").returncode == 0
+    assert api.why(["../a.cu"], "elsewhere").verdict == "healthy"

@@ -1,5 +1,6 @@
 """Divides a build's processes into its compiles, which answer for their own memory, and the rest."""
 
+import re
 import time
 from collections.abc import Collection
 
@@ -8,6 +9,8 @@ from unstick.process.procfs import Process, command_line, unshared_memory
 from unstick.units import MB
 
 _WORTH_DIVIDING = 32 * MB
+# These end by themselves, so a compile can wait for their memory. One with a child may be waiting for that compile.
+_TOOL = re.compile(r"(.*-)?(ld(\..*)?|lld|mold|lto1.*|cc1.*|f951|as|ar|rustc|clang(-\d+)?|objcopy|fatbinary)")
 
 
 def is_intercepted(pid: int) -> bool:
@@ -18,7 +21,7 @@ class Census:
     def __init__(self) -> None:
         self.launchers: list[Process] = []
         self.rest: list[Process] = []
-        self.rest_memory = self.total_memory = 0
+        self.rest_memory = self.tool_memory = self.total_memory = 0
         self._intercepted: dict[tuple[int, str], bool] = {}
         self._shared: dict[int, int] = {}
         self._divide_at = 0.0
@@ -40,6 +43,9 @@ class Census:
         own = self._memory_of_rest()
         # Launchers that are just starting have no row yet, and hundreds of them must not sink the build.
         self.rest_memory = sum(own[process.pid] for process in self.rest if process.name != "unstick")
+        parents = {process.parent for process in processes}
+        leaves = (process for process in self.rest if process.pid not in parents)
+        self.tool_memory = sum(own[process.pid] for process in leaves if _TOOL.fullmatch(process.name))
         self.total_memory = sum(own.get(process.pid, process.memory) for process in processes)
 
     def _memory_of_rest(self) -> dict[int, int]:

@@ -97,7 +97,7 @@ class _Warden:
         while not self._child.wait(pause):
             cpu_before = time.thread_time()
             self._count()
-            if stop := stop_for(self._share, self._census.rest_memory):
+            if stop := stop_for(self._share, self._census.rest_memory, passing=self._census.tool_memory):
                 return stop
             compiles = [row for row in self._rows() if row.state != BUILD]
             held_back += pause * bool(compiles and all(row.state == WAITING for row in compiles))

@@ -22,7 +22,7 @@ LEAVING = 4  # being killed
 BUILD = 5  # all of a build but its compiles
 
 _FORMAT = 1
-_ROW = struct.Struct("=BBxxi4d5q160s96s40s")
+_ROW = struct.Struct("=BBxxi4d6q160s96s40s")
 _PEAK = struct.Struct("=16sdq")
 _PEAKS_KEPT, _PEAK_LIFETIME = 64, 900
 _HEADER = _PEAKS_KEPT * _PEAK.size
@@ -41,6 +41,7 @@ class Row(NamedTuple):
     peak: int = 0
     need: int = 0  # what it is expected to reach
     surge: int = 0  # what it may add before anyone can react
+    passing: int = 0  # the part of `used` that cannot give way but will end by itself, such as a linker's
     overhead: int = 0  # unstick's own process
     pools: bytes = b""  # names, each followed by a comma
     subject: bytes = b""

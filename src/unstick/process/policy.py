@@ -1,6 +1,7 @@
 """Who may start and who must give way, in one pool of memory. Each process asks for itself, of the same rows.
 
-It cannot deadlock: the oldest compile starts as soon as none runs, and is never killed for another.
+It cannot deadlock: the oldest compile starts as soon as nothing runs that is sure to end, and is never killed for
+another that can wait.
 """
 
 from unstick.process.ledger import BUILD, LEAVING, RUNNING, WAITING, Row
@@ -11,7 +12,7 @@ KEEP, YIELD, STOP = "keep", "yield", "stop"
 
 _FIRST_GUESS, _LEAST_GUESS = 512 * MB, 128 * MB
 _FILLED = 0.96  # of a budget, so that a burst between two samples stays inside it
-_LARGE = 512 * MB
+_NOTICED, _LARGE = 32 * MB, 512 * MB
 
 
 class Pool(NamedTuple):
@@ -51,7 +52,7 @@ def may_start(me: Row, others: list[Row], pool: Pool) -> bool:
     ahead = sorted((row for row in others if row.state == WAITING and _queues(row, pool)), key=_age)
     room = pool.room([me, *others])
     free = room - sum(row.need for row in holders)
-    idle = not any(row.state in (RUNNING, LEAVING) for row in holders)
+    idle = not any(row.state in (RUNNING, LEAVING) or row.passing > _NOTICED for row in holders)
     passed = False
     for row in [*(row for row in ahead if _age(row) < _age(me)), me]:
         if idle or row.need <= free:
@@ -73,14 +74,17 @@ def verdict(me: Row, others: list[Row], pool: Pool) -> str:
     if excess <= 0:
         return KEEP
     leaving = [row for row in holders if row.state == LEAVING]
-    younger = sorted((row for row in holders if row.state == RUNNING), key=_age)[1:]
-    for row in [*leaving, *sorted(younger, key=_work_per_byte)]:
+    running = sorted((row for row in holders if row.state == RUNNING), key=_age)
+    yielding = [*leaving, *sorted(running[1:], key=_work_per_byte)]
+    if any(row.passing > _NOTICED for row in holders):
+        yielding += running[:1]
+    for row in yielding:
         if row is me:
             return YIELD
         excess -= row.used + row.surge
         if excess <= 0:
             break
-    return STOP if not leaving and not younger and _culprit(holders, pool) is me else KEEP
+    return STOP if not yielding and _culprit(holders, pool) is me else KEEP
 
 
 def _culprit(holders: list[Row], pool: Pool) -> Row | None:

@@ -54,7 +54,10 @@ class Share:
         if self._row.state == RUNNING:
             self._publish(state=WAITING, changed=time.monotonic(), used=0, cpu=0, surge=0)
         pools = self._look()
-        if any(row.state == RUNNING and row.pid in ancestors() for row in self.others):
+        if any(
+            (row.state == RUNNING or row.passing) and row.state != BUILD and row.pid in ancestors()
+            for row in self.others
+        ):
             # A compile that another started is part of that one's share, and would wait for it for ever.
             self._budgets = []
             self._publish(state=PINNED, pools=b"")
@@ -78,7 +81,7 @@ class Share:
             self._publish(since=0)
         return self._row.state != RUNNING or not self._row.since
 
-    def report(self, used: int, cpu: float = 0, stage: str = "") -> str:
+    def report(self, used: int, cpu: float = 0, stage: str = "", passing: int = 0) -> str:
         """Returns policy.KEEP, YIELD or STOP. After the last two, the caller kills its tree."""
         if not self._ledger and used < _WORTH_LISTING:
             self.pause = LONGEST_PAUSE
@@ -86,8 +89,12 @@ class Share:
         before, now = self._row, time.monotonic()
         surge = max(used - before.used, 0) * min(_REACTION / max(now - self._looked, 0.001), 1)
         self._looked = now
+        if before.state == PINNED and self._budgets:  # only a compile is pinned in a budget, and it will end
+            passing = used
         peak, need, doing = max(before.peak, used), max(before.need, used), stage.encode(errors="replace")
-        self._row = before._replace(used=used, peak=peak, need=need, cpu=cpu, surge=int(surge), stage=doing)
+        self._row = before._replace(
+            used=used, peak=peak, need=need, cpu=cpu, surge=int(surge), passing=passing, stage=doing
+        )
         pools = self._look()
         self._estimate(pools)
         verdict = self._judge(pools)

@@ -137,9 +137,9 @@ def _pause(usage: Usage, limits: Limits, longest: float) -> float:
     return max(0.01, min(longest, max(usage.wall / 2, longest / 4), to_limit))
 
 
-def stop_for(share: Share, memory: int, cpu: float = 0, doing: str = "") -> Stop | None:
+def stop_for(share: Share, memory: int, cpu: float = 0, doing: str = "", passing: int = 0) -> Stop | None:
     """Reports a tree's memory, and says why it has to be killed, if it has to."""
-    verdict = share.report(memory, cpu, doing)
+    verdict = share.report(memory, cpu, doing, passing)
     if verdict == policy.YIELD:
         return Stop.GAVE_WAY
     return share.short_in and (Stop.MEMORY if share.short_in.spare is None else Stop.HOST_MEMORY)
