@@ -16,7 +16,7 @@ from unstick.toolchains.base import Command, Request, Scope
 from unstick.trials.capture import capture
 from unstick.trials.lab import Lab
 from unstick.trials.options import Options
-from unstick.trials.records import Allowance, Change, Outcome, StageCost, Trial
+from unstick.trials.records import Allowance, Change, Ending, Outcome, StageCost, Trial
 
 _INCLUDE_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _CONSTANT_FLOAT = re.compile(rb"^( +)const ((?:float|double) \w+ =)", re.MULTILINE)
@@ -38,6 +38,7 @@ class Bench:
         self._unit = lab.capture.survey.units[0]
         self._taming: Callable[[bytes], bytes] | None = None
         self._stages: dict[Scope, list[StageCost]] = {}
+        self._searches_left = 2
         self._lock = threading.Lock()
 
     def run(
@@ -49,7 +50,7 @@ class Bench:
 
     def complaint(self, program: Program) -> Outcome:
         """For a text that is meant to fail in the preprocessor."""
-        return self.run(program, Request(Scope.FRONT), Allowance(_PARSING_TIME * 10))
+        return self.run(program, Request(Scope.DEVICE), Allowance(_PARSING_TIME * 10))
 
     def stages(self, scope: Scope) -> list[StageCost]:
         """The device stages that such a trial runs."""
@@ -60,12 +61,18 @@ class Bench:
     def parse(self, program: Program) -> Outcome:
         """Finds errors quickly. A slow front end that is cut off reports none, so it is given a miniature."""
         with self._lock:
-            if self._taming is None:
-                finishing = (way for way in _TAMINGS if self._outline(program, way).finished)
-                self._taming = next(finishing, _TAMINGS[0])
-        outcome = self._outline(program, self._taming)
+            # Any one program may be broken, so the way that works is looked for until one is found.
+            if not self._taming and self._searches_left:
+                outcomes = ((way, self._outline(program, way)) for way in _TAMINGS)
+                self._taming = next((way for way, outcome in outcomes if outcome.finished), None)
+                self._searches_left -= self._outline(program, _TAMINGS[-1]).ending != Ending.REJECTED
+        outcome = self._outline(program, self._taming or _TAMINGS[-1])
         self.parse_seconds = outcome.wall
         return outcome
+
+    def rejects(self, program: Program) -> bool:
+        """For a closed compiler another front end stands in, which counts only once it has accepted something."""
+        return self.parse(program).ending == Ending.REJECTED and self._taming is not None
 
     def _outline(self, program: Program, taming: Callable[[bytes], bytes]) -> Outcome:
         return self.run(replace(program, text=taming(program.text)), Request(Scope.OUTLINE), Allowance(_PARSING_TIME))

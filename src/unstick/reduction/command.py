@@ -2,9 +2,11 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from unstick.errors import UsageError
 from unstick.reduction.records import Flag
@@ -13,7 +15,6 @@ from unstick.toolchains.base import Command, Unit
 from unstick.toolchains.nvcc_plan import read_plan
 from unstick.trials.capture import Capture
 
-HOST_FRONT_END = "cudafe++"
 _FOLDERS = {"-I", "-isystem", "-iquote", "-idirafter", "--include-path"}
 _DEFINES = {"-D", "--define-macro"}
 _UNDEFINES = {"-U", "--undefine-macro"}
@@ -22,7 +23,8 @@ _PRE_INCLUDES = {"-include", "-imacros", "--pre-include"}
 _IRRELEVANT = re.compile(
     r"-(?:o|odir|output-file|c|S|E|cubin|ptx|fatbin|link|lib|dlink|run|run-args|keep|keep-dir|save-temps|objtemp|v|t"
     r"|time|fdevice-time-trace|ftime-trace|M\w*|[lL]|Xlinker|Xnvlink|Xarchive|Xfatbin|cudart|shared|W.*|e|entries?"
-    r"|-output-file|-entry|-verbose|-generate-(?:nonsystem-)?dependencies.*|frandom-seed|clean|arbin|target-dir)"
+    r"|-output-file|-entry|-verbose|-generate-(?:nonsystem-)?dependencies.*|frandom-seed|clean|arbin|target-dir"
+    r"|file|output|out_dir|output_no_suffix|-lowered-names)"
 )
 _ARCHITECTURES = {"-arch", "-code", "-gencode", "--gpu-name", "--offload-arch", "--cuda-gpu-arch"}
 _ESSENTIAL = re.compile(
@@ -30,6 +32,7 @@ _ESSENTIAL = re.compile(
     r"|(?:cuda|offload)-device-only)"
 )
 _THIS_MACHINE = {"-ccbin", "-ldir", "-allow-unsupported-compiler", "--allow-unsupported-compiler", "--gcc-toolchain"}
+_THIS_MACHINE |= {"--device", "--library"}  # which driver or NVRTC to call
 _TAKES_AN_OPTION = re.compile(r"-X\w+|-mllvm|-options")
 _JOINED = re.compile(r"(-[IDULl]|-isystem|-iquote)(?!=)(.+)", re.DOTALL)
 _SUFFIXES = (".ptx", ".cl", ".hip")
@@ -59,7 +62,18 @@ def words_of(flags: Sequence[Flag]) -> tuple[str, ...]:
 
 
 def recipe_for(capture: Capture, unit: Unit, stage: str | None) -> Recipe:
-    return _sorted(capture.command, capture.toolchain, unit, stage)
+    recipe = _sorted(capture.command, capture.toolchain, unit, stage)
+    if capture.toolchain == "nvrtc":  # it must be told where its own toolkit's headers are
+        folders = (os.path.join(capture.command.directory, folder) for folder in capture.survey.toolkit_folders)
+        return replace(recipe, optional=(*recipe.optional, *((f"--include-path={folder}",) for folder in folders)))
+    if capture.toolchain == "ocloc":  # the language's options are one word, and the file has a name of its own
+        inner = shlex.split(launch.option_value(list(capture.command.argv), "-options") or "")
+        language = _sorted(replace(capture.command, argv=("", *inner)), "opencl", unit, stage)
+        options = shlex.join(words_of((*language.essential, *language.optional)))
+        own = [flag for flag in (*recipe.essential, *recipe.optional) if flag[0] != "-options"]
+        essential = (*own, *[("-options", options)] * bool(options), ("-file",))
+        return replace(language, compiler=recipe.compiler, essential=essential, optional=())
+    return recipe
 
 
 def ptxas_recipe(capture: Capture, unit: Unit, scratch: str) -> Recipe:
@@ -108,7 +122,7 @@ def _sorted(command: Command, toolchain: str, unit: Unit, stage: str | None) -> 
             (essential if needed else optional).append(_anchored(flag, command.directory))
     suffix = next((suffix for suffix in _SUFFIXES if unit.source.endswith(suffix)), ".cu")
     if toolchain == "nvcc":
-        essential += [(f"-arch={unit.arch}",), ("-c" if stage == HOST_FRONT_END else "-cubin",)]
+        essential += [(f"-arch={unit.arch}",), ("-c" if stage == launch.HOST_FRONT_END else "-cubin",)]
     elif toolchain == "ptxas":
         suffix = ".ptx"
     else:

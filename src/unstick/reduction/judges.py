@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from unstick.process.run import run
 from unstick.process.supervise import Limits, Stop
 from unstick.reduction.bench import Bench
-from unstick.reduction.command import HOST_FRONT_END
 from unstick.reduction.records import Kind, Measurement, Program, Symptom
 from unstick.reduction.symptoms import signature, usage
 from unstick.toolchains.base import Request, Scope
+from unstick.toolchains.launch import HOST_FRONT_END
 from unstick.trials.records import Allowance, Ending, Outcome
 from unstick.units import UNLIMITED
 
@@ -132,7 +132,10 @@ class CompileJudge:
             before = self._last_front
         else:
             before = self._front(program, self._patience, compiler)
-        if before.ending == Ending.REJECTED or not (before.finished or self._in_front):
+        # A compiler of one stage may be cut off before it has seen an error.
+        if (self._in_front or not before.stages) and self._bench.rejects(program):
+            return self._bench.parse(program)
+        if not before.finished and not self._in_front:
             return replace(before, stages=())
         lead = sum(cost.cpu for cost in before.stages if cost.stage != self.symptom.stage)
         request = Request(Scope.FRONT if self._in_front else Scope.DEVICE, host_front_end=self._host)
@@ -157,9 +160,9 @@ class CompileJudge:
 
     def _glimpse(self, program: Program, scaled: bool) -> Hunch:
         """Most edits that spoil a case make it compile at once, so a case that is still running is likely whole."""
-        parsed = self._bench.parse(program)
-        if parsed.ending == Ending.REJECTED:
+        if self._bench.rejects(program):
             return Hunch.NO
+        parsed = self._bench.parse(program)
         bar = self.symptom.threshold * self.symptom.margin
         glimpse = _GLIMPSE * bar + 1.5 * parsed.cpu_of(self.symptom.stage or "") * parsed.finished
         if scaled or self.symptom.kind == Kind.MEMORY or glimpse > 0.7 * bar:

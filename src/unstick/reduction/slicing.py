@@ -20,7 +20,8 @@ def slices(text: bytes, kernel: str | None, function: str | None) -> Iterator[by
         if kernel and b"<" in (instance := names.instance(kernel).encode()):
             # A kernel template is compiled only where something uses it.
             unused = [it for it in found if it.is_instantiation and it.is_kernel]
-            yield from _reached(text, found, definitions, unused, b"void* kernel_instance = (void*)%s;" % instance)
+            for use in (b"void* kernel_instance = (void*)%s;", b"template __global__ decltype(%s) %s;"):
+                yield from _reached(text, found, definitions, unused, use.replace(b"%s", instance))
         elif all(it.head[0] != b"template" for it in definitions):
             yield from _reached(text, found, definitions, [])
         others = [it.body for it in found if it.is_kernel and it.body and name not in it.names]

@@ -14,7 +14,6 @@ from unstick.units import duration, size
 
 _QUOTED_SOURCE = 4096  # bytes
 _MESSAGE_LINES = 20
-_LIBRARIES = ("nvrtc", "opencl")  # they have no command of their own
 
 
 def script(report: ReduceReport) -> bytes:
@@ -23,14 +22,16 @@ def script(report: ReduceReport) -> bytes:
     variable = re.split(r"\W", driver)[0].upper()
     if report.symptom.kind in (Kind.REGISTERS, Kind.SPILLS):
         arguments = {"nvcc": ["-Xptxas", "-v"], "ptxas": ["-v"]}.get(driver, []) + arguments
-    run = f'"${{{variable}:-{driver}}}" {shlex.join(arguments)} -o "$scratch/repro.out" "$@"'
+    output = '-out_dir "$scratch"' if driver == "ocloc" else '-o "$scratch/repro.out"'
+    run = f'"${{{variable}:-{driver}}}" {shlex.join(arguments)} {output} "$@"'
     lines = [
         "#!/usr/bin/env bash",
         f"# With {driver} {report.compiler_version}, {symptom_text(report.symptom)}.",
         'cd "$(dirname "$0")" || exit',
         "scratch=$(mktemp -d) || exit",
         "trap 'rm -r \"$scratch\"' EXIT",
-        f"time unstick {shlex.join(report.command)}" if driver in _LIBRARIES else f"time {run}",
+        *["export HIP_PLATFORM=amd"] * (driver == "hipcc"),
+        f"time {run}",
     ]
     return os.fsencode("\n".join(lines) + "\n")
 

@@ -22,7 +22,7 @@ _PLAIN_VALUE = re.compile(
     r"|amdgcn-amd-amdhsa|r600--|cayman|nvptx64[-a-z]*|spirv?(?:32|64)?"
 )
 _SYSTEM_PART = re.compile(
-    r"usr|opt|lib|lib64|share|local|clang|clc|amdgcn|bitcode|\w+-linux-gnu|(?:llvm|rocm|cuda)?[-.\d]*|[-a-z\d]+--\.bc"
+    r"usr|opt|lib|lib64|share|local|include|targets|cccl|clang|clc|amdgcn|bitcode|(?:x86_64|aarch64|sbsa)-linux(?:-gnu)?|(?:llvm|rocm|cuda)?[-.\d]*|[-a-z\d]+--\.bc"
 )
 _HIDDEN = "<removed>"
 # A crash is told in these, whether or not the user's program has them too.
