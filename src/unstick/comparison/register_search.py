@@ -29,7 +29,8 @@ from unstick.units import UNLIMITED
 
 _LISTED = 9
 _COMBINED = 3
-_ARRAY_IN_MEMORY = 1.5
+_ARRAY_IN_MEMORY, _SMALL_ARRAY = 1.5, 32
+_FEWEST_INSTRUCTIONS = 50
 _INSTRUCTION_BYTES, _WORD = 16, 4
 # What a change must gain to be more than noise. A program's wall time varies more than a time that it prints.
 _FASTER_PRINTED, _FASTER_WALL = 0.98, 0.9
@@ -241,8 +242,14 @@ class RegisterSearch:
 
 
 def _memory_cost(before: Resources, after: Resources) -> float:
-    """New spills and local arrays, beside the kernel's instructions, as if each ran once."""
+    """New spills, and arrays that left the registers, beside the kernel's instructions, as if each ran once."""
+
+    def factor(traffic: int, code_size: float) -> float:
+        return 1 + traffic / _WORD * speed.MEMORY_ACCESS / max(code_size / _INSTRUCTION_BYTES, _FEWEST_INSTRUCTIONS)
+
     spilled = max(0, after.spills - before.spills)
-    arrays = max(0, after.stack - before.stack - after.spill_stores)
-    instructions = max((after.code_size or 0) / _INSTRUCTION_BYTES - spilled / _WORD, 50)
-    return (1 + spilled / _WORD * speed.MEMORY_ACCESS / instructions) * (_ARRAY_IN_MEMORY if arrays > 32 else 1)
+    cost = factor(spilled, (after.code_size or 0) - spilled / _WORD * _INSTRUCTION_BYTES)
+    # Each element is written and read at least once.
+    if (arrays := after.stack - before.stack - after.spill_stores) > _SMALL_ARRAY:
+        cost *= max(_ARRAY_IN_MEMORY, factor(2 * arrays, before.code_size or 0))
+    return cost
