@@ -2,6 +2,7 @@
 
 tight      a build with mixed peaks under a tight budget, against the largest fixed -j that is sure to fit
 ample      what unstick costs where memory is no concern
+small      the same for files that compile in about a second, where it costs most
 eight      make -j8 of eight 350 MB compiles under 1200M
 """
 
@@ -25,9 +26,10 @@ from unstick.units import MB, parse_bytes, size
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 UNSTICK = [sys.executable, "-m", "unstick", "build", "--quiet"]
 CORES = len(os.sched_getaffinity(0))
-# Of 64 files: how many, the example, and its SIZE. They peak at about 170, 250, 350, 850 and 1,500 MB.
-MIXED = [(36, "front_end", 8), (8, "inline_tree", 2), (14, "front_end", 13), (2, "front_end", 15), (4, "front_end", 16)]
-EVEN = [(48, "front_end", 8), (16, "front_end", 13)]
+# How many files, the example, and its SIZE. In MIXED they peak at from 190 to 850 MB.
+MIXED = [(40, "front_end", 8), (6, "inline_tree", 1), (12, "front_end", 13), (6, "front_end", 15)]
+MEDIUM = [(64, "front_end", 14)]
+SMALL = [(128, "front_end", 8)]
 
 
 def write_project(mix, scale=1.0):
@@ -71,14 +73,14 @@ def tight(options):
     print(f"  {fixed / first:.2f} times as fast on the first run, {fixed / second:.2f} on the second")
 
 
-def ample(options):
+def ample(options, mix=MEDIUM):
     def cost(argv):
         before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         subprocess.run(argv, check=True)
         wall, after = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
         return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    print(f"{write_project(EVEN, options.scale * 2)} files with ample memory on {CORES} cores")
+    print(f"{write_project(mix, options.scale)} files with ample memory on {CORES} cores")
     ratios = []
     for turn in range(options.rounds):
         commands = [make(CORES), [*UNSTICK, "--", *make(CORES)]]
@@ -95,10 +97,10 @@ def eight(options):
     gauged("make -j8", make(8))
 
 
-PARTS = {"tight": tight, "ample": ample, "eight": eight}
+PARTS = {"tight": tight, "ample": ample, "small": lambda options: ample(options, SMALL), "eight": eight}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="PART")
-parser.add_argument("--budget", type=parse_bytes, default="4G", help="for `tight`")
+parser.add_argument("--budget", type=parse_bytes, default="2400M", help="for `tight`")
 parser.add_argument("--scale", type=float, default=1, help="multiplies the number of files")
 parser.add_argument("--rounds", type=int, default=3, help="for `ample`")
 given = parser.parse_args()
