@@ -97,7 +97,7 @@ def test_headers_and_definitions_are_folded_in_and_the_toolkit_is_not(project):
         *("-arch=sm_90", "-cubin", "-std=c++17", "-O3", "-Xcompiler", "-fPIC", "repro.cu"),
     )
     with open_lab(recipe, Program(b""), "folded", captured.command.environment, Options()) as lab:
-        bench = Bench(lab)
+        bench = Bench(lab, ())
         text = fold(captured, recipe, unit.source, lambda text: bench.complaint(Program(text)).message)
     assert text.decode().splitlines() == [
         *("int forced;", "int once;", "#include <cuda_fp16.h>", "int live = (2 * (8));", "int a_field;"),

@@ -41,7 +41,7 @@ class Judge:
 
     def glance(self, program, scaled):
         if self.random.random() < self.delusion:
-            return self.random.choice([Hunch.LIKELY, Hunch.UNSURE])
+            return self.random.choice([Hunch.LIKELY, Hunch.UNSURE, Hunch.DOUBTFUL])
         return Hunch.LIKELY if self.shows(program) else Hunch.NO
 
     def test(self, program):

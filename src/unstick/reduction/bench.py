@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from unstick import storage
 from unstick.reduction.command import Recipe, words_of
 from unstick.reduction.passes import bounds
-from unstick.reduction.records import Program
+from unstick.reduction.records import Flag, Program
 from unstick.source.edits import Edit
 from unstick.toolchains.base import Command, Request, Scope
 from unstick.trials.capture import capture
@@ -32,8 +32,9 @@ def open_lab(recipe: Recipe, program: Program, folder: str, environment: dict[st
 
 
 class Bench:
-    def __init__(self, lab: Lab) -> None:
-        self.lab = lab
+    def __init__(self, lab: Lab, flags: tuple[Flag, ...]) -> None:
+        """`flags` are those of the lab's command that each program replaces with its own."""
+        self.lab, self._flags = lab, flags
         self.parse_seconds = 1.0  # what the latest took
         self._unit = lab.capture.survey.units[0]
         self._taming: Callable[[bytes], bytes] | None = None
@@ -45,7 +46,7 @@ class Bench:
         self, program: Program, request: Request, allowance: Allowance, compiler: str | None = None, fresh: bool = False
     ) -> Outcome:
         whole = Edit(self._unit.source, 0, len(self.lab.capture.files[self._unit.source]), program.text)
-        change = Change((whole,), words_of(program.flags), compiler=compiler)
+        change = Change((whole,), words_of(program.flags), words_of(self._flags), compiler)
         return self.lab.run(Trial(replace(request, unit=self._unit), allowance, change, fresh))
 
     def complaint(self, program: Program) -> Outcome:
@@ -55,7 +56,9 @@ class Bench:
     def stages(self, scope: Scope) -> list[StageCost]:
         """The device stages that such a trial runs."""
         if scope not in self._stages:
-            self._stages[scope] = self.run(Program(b""), Request(scope), Allowance(_PARSING_TIME * 10)).device_stages
+            self._stages[scope] = self.run(
+                Program(b"", self._flags), Request(scope), Allowance(_PARSING_TIME * 10)
+            ).device_stages
         return self._stages[scope]
 
     def parse(self, program: Program) -> Outcome:

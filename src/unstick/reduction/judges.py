@@ -27,7 +27,8 @@ _CURED = 0.5  # the share of the threshold that the other toolkit must stay unde
 
 class Hunch(Enum):
     NO = auto()
-    UNSURE = auto()  # the test must decide
+    DOUBTFUL = auto()  # there is less code than has yet been seen to pass
+    UNSURE = auto()
     LIKELY = auto()  # good enough to build on, until a test has time to decide
 
 
@@ -61,17 +62,15 @@ class CompileJudge:
     def glance(self, program: Program, scaled: bool) -> Hunch:
         if self.symptom.kind not in (Kind.TIME, Kind.MEMORY):
             return Hunch.LIKELY if self.test(program) else Hunch.NO
-        if self._in_front:
+        if self._in_front or not self._passing_weight:  # not every toolchain weighs code
             return self._glimpse(program, scaled)
         front = self._front(program, self._patience)
         if not front.finished:
             return Hunch.NO
         weight = _weight(front)
-        if not weight and not self._passing_weight:  # this toolchain does not weigh code
-            return self._glimpse(program, scaled)
         if weight >= _SAME_WEIGHT * self._passing_weight:
             return Hunch.LIKELY if weight <= _MOST_GROWTH * self._passing_weight else Hunch.NO
-        return Hunch.NO if weight <= self._failing_weight else Hunch.UNSURE
+        return Hunch.NO if weight <= self._failing_weight else Hunch.DOUBTFUL
 
     def test(self, program: Program) -> bool:
         return self._differs(program, self.measure(program, self.symptom.margin), fresh=False)

@@ -54,8 +54,9 @@ def reduce_compile(lab: Lab, wish: Wish, keep: Collection[str], allow_large: boo
         state = (None if restart else store.load()) or _new_state(lab, wish)
         options = replace(lab.options, budget=lab.time_left)
         folder = os.path.join(store.folder, "trials")
-        with open_lab(state.recipe, Program(b""), folder, lab.capture.command.environment, options) as folded:
-            return _Reduction(lab, Bench(folded), store, state, wish, keep).run(allow_large)
+        empty = Program(b"", state.recipe.optional)
+        with open_lab(state.recipe, empty, folder, lab.capture.command.environment, options) as folded:
+            return _Reduction(lab, Bench(folded, empty.flags), store, state, wish, keep).run(allow_large)
     except NothingToReduceError as error:
         version, seconds = lab.capture.survey.version, time.monotonic() - lab.started
         return Result(

@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FIRST_WIDTH, _WIDENING = 8, 4  # how many failures a pass is allowed in the first round, and then how many times more
-_SMALL = 4096  # bytes; under this, the first round takes only what needs no test of its own
+_SMALL = 4096  # bytes; under this, the first round spends no test on a doubtful edit
 _LARGE_CUT, _CRUMB = 0.9, 0.99
 _DRAFTING = 3  # how many times as long as a test takes
 
@@ -143,10 +143,10 @@ class Search:
         """None for a failure; otherwise whether it has passed the test itself."""
         large_cut = _SMALL < len(draft.program.text) < _LARGE_CUT * len(current.text)
         hunch = self._judge.glance(draft.program, chosen.scales or large_cut)
-        if hunch == Hunch.UNSURE and thrifty:
+        if hunch == Hunch.DOUBTFUL and thrifty:
             self._cut_short = True
             return None
-        if hunch == Hunch.UNSURE:
+        if hunch in (Hunch.DOUBTFUL, Hunch.UNSURE) or (hunch == Hunch.LIKELY and chosen.unseen):
             return self._test(draft.program) or None
         return False if hunch == Hunch.LIKELY else None
 

@@ -9,4 +9,4 @@ def _steps(program: Program) -> list[Step]:
     return [Step(flag, (), flag) for flag in program.flags if not flag[0].lstrip("-").startswith("std")]
 
 
-FLAGS = Pass("flags", _steps, together=True, patience=8)
+FLAGS = Pass("flags", _steps, together=True, scales=True, unseen=True, patience=8)

@@ -29,6 +29,7 @@ class Pass:
     steps: Callable[[Program], list[Step]]
     together: bool = False  # many of its steps are likely to hold at once
     scales: bool = False  # it changes how much code the compiler sees
+    unseen: bool = False  # no cheap signal shows what it does
     shrinks: bool = True
     patience: float = 1  # its share of the failures that a round allows
     mend: Callable[[bytes, list[Edit]], list[Edit]] = lambda text, edits: []  # what the chosen steps make necessary
