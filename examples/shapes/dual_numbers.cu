@@ -1,7 +1,7 @@
 // Forward-mode derivatives: nested dual numbers multiply the work of every operator.
 #include "../harness.cuh"
 #ifndef SIZE
-#define SIZE 200
+#define SIZE 180
 #endif
 #define HD __host__ __device__ __forceinline__
 

@@ -1,7 +1,7 @@
 // A key-stretching hash whose loops are written, and unrolled, inside macros.
 #include "../harness.cuh"
 #ifndef SIZE
-#define SIZE 14
+#define SIZE 6
 #endif
 #define UNROLLED _Pragma("unroll")
 #define REPEAT(i, count) UNROLLED for (int i = 0; i < (count); i++)
@@ -9,6 +9,8 @@
 #define QUARTER(a, b, c, d) \
     a += b, d ^= a, d = ROTATE(d, 16), c += d, b ^= c, b = ROTATE(b, 12), \
     a += b, d ^= a, d = ROTATE(d, 8), c += d, b ^= c, b = ROTATE(b, 7), a ^= b % modulus
+#define STRETCH(salt) \
+    REPEAT(block, SIZE) REPEAT(pass, 8) state[0] ^= pass + block * salt, mix(state, state[15] | 1);
 
 static __device__ __forceinline__ void mix(unsigned (&s)[16], unsigned modulus) {
     REPEAT(round, 4) {
@@ -21,10 +23,7 @@ __global__ void stretch(const float* in, float* out) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     unsigned state[16];
     REPEAT(w, 16) state[w] = __float_as_uint(in[i + w]);
-    REPEAT(block, SIZE) REPEAT(pass, 8) {
-        state[0] ^= pass + block;
-        mix(state, state[15] | 1);
-    }
+    STRETCH(1) STRETCH(2) STRETCH(3)
     out[i] = state[3] % 1000;
 }
 

@@ -153,6 +153,6 @@ def _conditions(function: Function, symbols: set[str]) -> dict[str, set[str]]:
             conditions |= {f"{parameter} == {value}": chosen for value, chosen in by_value.items()}
             for step in (4, 6):  # a deep recursion needs a cut every few levels
                 chosen = {symbol for value in by_value if value % step == step - 1 for symbol in by_value[value]}
-                if len(by_value) > 2 * step:
+                if len(by_value) > 2 * step and chosen:
                     conditions[f"{parameter} % {step} == {step - 1}"] = chosen
     return conditions
