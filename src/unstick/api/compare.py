@@ -40,16 +40,14 @@ def compare(
     """
     if any(isinstance(values, str) for values in (toolkits, flags, revisions)):
         raise UsageError("give toolkits, flags and revisions as lists")
+    settings = Options(**options)
     given = as_command(command, directory)
-    toolkits = [os.fspath(it) for it in toolkits] or list(filter(None, [options.get("toolkit")]))
+    given = known_toolkits.with_compiler(given, settings.toolkit) if settings.toolkit else given
+    toolkits = [os.fspath(it) for it in toolkits]
     axis = _axis(toolkits, flags, revisions, bisect)
     runner = Runner(run, time_pattern, tolerance) if run else None
-    settings = Options(**options)
     for version in toolkits if install else ():
-        if known_toolkits.VERSION.fullmatch(version) and not any(
-            toolkit.is_called(version) for toolkit in known_toolkits.installed()
-        ):
-            installing.install(version, progress=settings.progress)
+        installing.install_if_missing(version, settings.progress)
     with (
         tempfile.TemporaryDirectory(prefix="unstick-") as scratch,
         Bench(settings, Launch(block_size, dynamic_shared)) as bench,

@@ -27,8 +27,7 @@ def add_search_arguments(parser: argparse.ArgumentParser, toolkit: bool = True) 
     parser.add_argument("--saved", metavar="NAME", help="a compile that the guard stopped, or `last`, as COMPILE")
     parser.add_argument("--compile-commands", metavar="FILE", help="the database that has the compile")
     if toolkit:
-        default = os.environ.get("UNSTICK_TOOLKIT") or None
-        parser.add_argument("--toolkit", default=default, metavar="V", help="use this release, or compiler's path")
+        parser.add_argument("--toolkit", metavar="V", help="use this release, or compiler's path")
     parser.add_argument("--budget", type=seconds, metavar="TIME", help="the most that the search may take (5m)")
     parser.add_argument("--jobs", type=count, metavar="N", help="trials at once (what cores and memory allow)")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run the trials on this Dask cluster")
@@ -71,6 +70,7 @@ def repeated(options: argparse.Namespace) -> list[str]:
 def searching(options: argparse.Namespace) -> Iterator[SearchOptions]:
     """The keywords for the API, with progress shown while the block runs."""
     given = {name: value for name in SearchOptions.__annotations__ if (value := getattr(options, name, None))}
+    given.setdefault("toolkit", os.environ.get("UNSTICK_TOOLKIT") or None)
     with terminal.progress() as show:
         yield cast(SearchOptions, {**given, "progress": show})
 

@@ -74,9 +74,9 @@ class Bisector:
         return sorted(releases, key=toolkits.numbers)
 
     def _variant(self, release: str) -> Variant | None:
-        if self._install and not any(toolkit.is_called(release) for toolkit in toolkits.installed()):
+        if self._install:
             try:
-                installing.install(release)
+                installing.install_if_missing(release)
             except UnstickError:  # the report lists it as untested
                 return None
         return variants.with_toolkit(self._command, release)

@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from unstick.errors import UnstickError, UsageError
 from unstick.process.run import run
 from unstick.toolchains import toolkits
@@ -33,8 +35,8 @@ def install(version: str, ptxas_only: bool = False, progress: Callable[[str], No
     ptxas_only = (ptxas_only and numbers < (13,)) or numbers < (12,)
     with _store() as store:
         home = store / version
-        if home.exists() and ((known := toolkits.at_path(str(home))).nvcc or ptxas_only):
-            return toolkits.resolve(version) if known.nvcc else known
+        if (known := _installed_as(version)) and (known.nvcc or ptxas_only):
+            return known
         with tempfile.TemporaryDirectory(prefix=_STAGING, dir=store) as staging:
             progress(f"downloading CUDA {version}")
             staged = Path(staging, "toolkit")
@@ -47,7 +49,13 @@ def install(version: str, ptxas_only: bool = False, progress: Callable[[str], No
             if home.exists():
                 home.rename(Path(staging, "replaced"))
             staged.rename(home)
-    return next(toolkit for toolkit in toolkits.installed() if toolkit.installed_as == version)
+    return replace(toolkits.at_path(str(home)), installed_as=version)
+
+
+def install_if_missing(version_or_path: str, progress: Callable[[str], None] = lambda message: None) -> None:
+    is_version = toolkits.VERSION.fullmatch(version_or_path)
+    if is_version and not any(toolkit.is_called(version_or_path) for toolkit in toolkits.installed()):
+        install(version_or_path, progress=progress)
 
 
 def remove(version: str) -> Toolkit:
@@ -62,6 +70,10 @@ def remove(version: str) -> Toolkit:
     with _store() as store, tempfile.TemporaryDirectory(prefix=_STAGING, dir=store) as staging:
         (store / (own[0].installed_as or version)).rename(Path(staging, "removed"))
     return own[0]
+
+
+def _installed_as(version: str) -> Toolkit | None:
+    return next((toolkit for toolkit in toolkits.installed() if toolkit.installed_as == version), None)
 
 
 @contextlib.contextmanager
