@@ -78,11 +78,13 @@ def test_a_file_that_changes_during_a_search_is_not_overwritten(project):
     assert source.read_text() == "// being rewritten\n" and "Histogram() {}" in (project / "fix.patch").read_text()
 
 
-def test_a_source_past_the_size_limit_is_refused(project):
+def test_a_source_past_a_limit_is_refused(project):
     with open(project / "vast.cu", "wb") as file:
         file.truncate(300 << 20)
-    done = unstick("why", "--", "nvcc", "-c", "vast.cu")
-    assert done.returncode == 2 and "larger than 256 MB" in done.stderr
+    (project / "deep.cu").write_text("__global__ void k() " + "{" * 2001 + "}" * 2001)
+    for name, message in (("vast.cu", "larger than 256 MB"), ("deep.cu", "more than 2,000 deep")):
+        done = unstick("why", "--", "nvcc", "-c", name)
+        assert done.returncode == 2 and message in done.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -106,7 +106,7 @@ class Aggregates:
         """An integer expression of literals, macros and constants."""
         try:
             return self._value(ast.parse(re.sub(rb"(?<=\d)[uUlL]+\b|'", b"", text).strip(), mode="eval").body, depth)
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError, RecursionError):
             return None
 
     def _value(self, node: ast.expr, depth: int) -> int | None:

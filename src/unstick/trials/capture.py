@@ -2,20 +2,26 @@
 
 import hashlib
 import os
+import re
 import tempfile
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 from msgspec import Struct
 
 from unstick.errors import UsageError
 from unstick.process import host
+from unstick.source.lexing import COMMENT, QUOTED
 from unstick.toolchains import launch, registry
 from unstick.toolchains.base import Command, Survey
 from unstick.units import GB, MB, size
 
 LARGEST_SOURCE, LARGEST_PTX = 256 * MB, 2 * GB
+DEEPEST_NESTING = 2000
 
+_STEPS = bytes.maketrans(b"([{)]}", b"\x01\x01\x01\xff\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"([{)]}"))
+_NOT_CODE = re.compile(COMMENT + b"|" + QUOTED, re.DOTALL)
 _OBJECTS, _OUTPUT = (".o", ".obj"), ("-o", "--output-file")
 _SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/lib64")
 _INSTALLED = {"site-packages", "dist-packages", "_deps", ".conan", ".conan2", "vcpkg_installed"}
@@ -83,6 +89,8 @@ def capture(command: Command) -> Capture:
     libraries = _apart_from(sources, tuple(map(real, survey.library_folders)))
     included = (path for path in files if not path.endswith(_OBJECTS))
     editable = frozenset(path for path in included if not path.startswith(libraries) and not _installed(path, sources))
+    for path in editable:
+        _check_nesting(path, files[path])
     stamps = [(path, (status := os.stat(path)).st_size, status.st_mtime_ns) for path in sorted(stamped)]
     contents = [(path, hashlib.sha256(files[path]).digest()) for path in sorted(files)]
     identity = (survey.command, contents, links, stamps, host.machine(), os.uname().nodename)
@@ -94,6 +102,15 @@ def _check_size(path: str) -> None:
     limit = LARGEST_PTX if path.endswith((".ptx", *_OBJECTS)) else LARGEST_SOURCE
     if os.path.getsize(path) > limit:
         raise UsageError(f"{path} is larger than {size(limit)}, which is the most that a search takes")
+
+
+def _check_nesting(path: str, text: bytes) -> None:
+    def depth(code: bytes) -> int:
+        return max(accumulate(memoryview(code.translate(_STEPS, _NOT_BRACKETS)).cast("b")), default=0)
+
+    # Comments and strings need be skipped only where they could make the difference.
+    if not path.endswith(".ptx") and depth(text) > DEEPEST_NESTING < depth(_NOT_CODE.sub(b"", text)):
+        raise UsageError(f"{path} nests brackets more than {DEEPEST_NESTING:,} deep, the most that a search takes")
 
 
 def _apart_from(sources: list[str], folders: tuple[str, ...]) -> tuple[str, ...]:
