@@ -63,7 +63,7 @@ def test_like_toolkit_aims_at_that_release_s_registers(project, install):  # noq
     words = ["--toolkit", "13.5", "--like-toolkit", "12.9", "--", "nvcc", "-arch=sm_75", "-c", "register_shift.cu"]
     report = report_of("fix", *words)
     assert (report["kernels"][0]["registers"], kernel_of(report["like"], "peak")["registers"]) == (26, 21)
-    assert report["best"]["kernels"][0]["registers"] <= 21
+    assert report["best"]["kernels"][0]["registers"] <= 24 and report["best"]["estimated_slowdown"] == 1
 
 
 def as_loop(text):

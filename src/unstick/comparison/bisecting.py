@@ -68,7 +68,6 @@ class Bisector:
 
     def _releases(self, whole_only: bool) -> list[str]:
         """A ptxas alone says nothing about a change that the front end may have made."""
-        whole_only = whole_only and toolkits.program_of(self._command.argv)[1] != "ptxas"
         releases = {toolkit.release for toolkit in toolkits.installed() if toolkit.nvcc or not whole_only}
         releases |= set(installing.RELEASES) if self._install else set()
         return sorted(releases, key=toolkits.numbers)

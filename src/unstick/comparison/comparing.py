@@ -42,8 +42,12 @@ def compare(bench: Bench, variants: Sequence[Variant], question: Question) -> Co
         builds = [_only(build, question.kernel) for build in bench.build_all(chosen)]
         return timer.timed(chosen, builds) if timer else builds
 
-    builds = build(variants)
-    _refuse_if_empty(builds, question)
+    as_asked = build(variants)
+    _refuse_if_empty(as_asked, question)
+    # The reference goes first. One that failed would hide how the others differ.
+    finished = [at for at, it in enumerate(as_asked) if it.finished]
+    order = sorted(range(len(variants)), key=lambda at: at != (finished[0] if finished[1:] else 0))
+    variants, builds = [variants[at] for at in order], [as_asked[at] for at in order]
     compared = [differences.difference(builds[0], other) for other in builds[1:]]
     notes = _notes(variants, builds, question)
 
@@ -77,7 +81,7 @@ def compare(bench: Bench, variants: Sequence[Variant], question: Question) -> Co
     pressures = bench.map(lines_of, to_read)
     return CompareReport(
         axis=question.axis,
-        builds=tuple(builds),
+        builds=tuple(as_asked),
         reference=builds[0].label,
         matters=any(difference.matters for difference in compared),
         differences=tuple(compared),
@@ -133,7 +137,7 @@ def _notes(variants: Sequence[Variant], builds: list[Build], question: Question)
     notes = []
     if any(_SEPARATE_COMPILATION.intersection(build.command) for build in builds):
         notes.append("With separate compilation the device linker can still raise a kernel's registers and stack.")
-    if any(variant.last_stage for variant in variants):
+    if any(variant.borrows_front_end for variant in variants):
         notes.append("A release that has only ptxas is given the PTX of your own nvcc, and is not run.")
     if any(build.ending == Ending.OUT_OF_TIME for build in builds):
         notes.append("To wait longer for a build that did not end, give --max-time and --budget.")

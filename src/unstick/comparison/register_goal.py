@@ -11,7 +11,7 @@ from unstick.comparison.timing import Timer
 from unstick.errors import UsageError
 from unstick.remedies.running import Runner
 from unstick.toolchains.base import Kernel
-from unstick.toolchains.occupancy import MOST_REGISTERS, registers_for
+from unstick.toolchains.occupancy import MOST_REGISTERS, granted, registers_for
 from unstick.trials.lab import Lab
 
 
@@ -55,8 +55,8 @@ def like(toolkit: str, lab: Lab, launch: Launch, runner: Runner | None) -> Goal:
 
 
 def _as_good_as(good: Resources, now: Resources) -> int:
-    """Registers are granted in steps, so where occupancy was lost, the top of the good build's step will do."""
-    return (_is_worse(good, now) and _ceiling(good)) or good.registers
+    """The most that keep the good build's occupancy; where that was not lost, as many as it was granted."""
+    return (_is_worse(good, now) and _ceiling(good)) or (granted(good.registers) if good.occupancy else good.registers)
 
 
 def _is_worse(good: Resources, now: Resources) -> bool:

@@ -1,9 +1,10 @@
 """`fix --max-registers`: tries changes that save registers, and recommends the one that costs least."""
 
 import contextlib
-import dataclasses
+import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -36,7 +37,7 @@ _INSTRUCTION_BYTES, _WORD = 16, 4
 _FASTER_PRINTED, _FASTER_WALL = 0.98, 0.9
 
 
-@dataclasses.dataclass(eq=False)
+@dataclass(eq=False)
 class _Entry:
     candidate: Candidate
     outcome: Outcome
@@ -107,18 +108,16 @@ class RegisterSearch:
             return
         rewrites = register_remedies.rewrites(self._targets, Model(outline.result().products.outline, project))
         self._enter([*caps[lab.slots :], *rewrites, *register_remedies.levels(capture)])
-        # What saves some registers, but too few, makes a cap cheaper.
-        helpful = sorted(
-            (it for it in self._entries if it.excess > 0 and not it.candidate.risk), key=lambda it: it.rank
-        )
-        helpful = [it for it in helpful if it.excess <= 0.8 * (worst.registers - self._targets[worst])][:_COMBINED]
-        cap = min((it for it in self._entries if it.candidate in caps), key=lambda it: it.rank, default=None)
-        pairs = [(it, cap) for it in helpful if cap] + [(helpful[0], it) for it in helpful[1:]]
-        together = []
-        for pair in pairs:
+        self._enter(self._pairs(0.8 * (worst.registers - self._targets[worst])))
+
+    def _pairs(self, most_excess: float) -> Iterator[Candidate]:
+        """What saves some registers, but too few, may make a cap cheaper, or be enough with another such change."""
+        safe = sorted((entry for entry in self._entries if not entry.candidate.risk), key=lambda entry: entry.rank)
+        caps = [entry for entry in safe if entry.candidate.remedy == "cap"][:1]
+        helpful = [it for it in safe if it.candidate.remedy != "cap" and 0 < it.excess <= most_excess][:_COMBINED]
+        for pair in (*itertools.product(helpful, caps), *itertools.product(helpful[:1], helpful[1:])):
             with contextlib.suppress(ConflictError):
-                together.append(dataclasses.replace(combined(it.candidate for it in pair), slowdown=pair[0].slowdown))
-        self._enter(together)
+                yield combined(entry.candidate for entry in pair)
 
     def _patience(self) -> float:
         return 4 * self._original.cpu + self._lab.options.slow_time

@@ -21,7 +21,9 @@ class Timer:
 
     def timed(self, variants: Sequence[Variant], builds: Sequence[Build]) -> list[Build]:
         bench = self._bench
-        runnable = [it for it, build in zip(variants, builds, strict=True) if build.finished and not it.last_stage]
+        runnable = [
+            it for it, build in zip(variants, builds, strict=True) if build.finished and not it.borrows_front_end
+        ]
         bench.options.progress("building the programs")
         outcomes = bench.map(lambda variant: bench.trial(variant, Request(Scope.WHOLE, keep=True)), runnable)
         done = dict(zip(variants, builds, strict=True))

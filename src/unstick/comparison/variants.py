@@ -18,7 +18,8 @@ _NO_FLAGS = "no added flags"
 class Variant(Struct, frozen=True, eq=False):
     label: str
     command: Command
-    last_stage: tuple[str, ...] = ()  # an old ptxas, behind the command's own front end
+    last_stage: tuple[str, ...] = ()  # a ptxas that may be older than the PTX that it is given
+    borrows_front_end: bool = False  # the release has only ptxas, which runs behind the command's own nvcc
     toolkit: Toolkit | None = None
     root: str = ""  # the folder that stands for `/`, where the files are those of a revision
 
@@ -28,8 +29,9 @@ def with_toolkit(command: Command, wanted: str) -> Variant:
     _, program = toolkits.program_of(command.argv)
     toolkit = toolkits.resolve(wanted) if program in toolkits.PROGRAMS else None
     if toolkit and not toolkit.nvcc and program == "nvcc":
-        return Variant(f"ptxas {wanted}", command, (toolkit.ptxas,), toolkit)
-    return Variant(wanted, toolkits.with_compiler(command, wanted), toolkit=toolkit)
+        return Variant(f"ptxas {wanted}", command, (toolkit.ptxas,), borrows_front_end=True, toolkit=toolkit)
+    last_stage = (toolkit.ptxas,) if toolkit and program == "ptxas" else ()
+    return Variant(wanted, toolkits.with_compiler(command, wanted), last_stage, toolkit=toolkit)
 
 
 def own_toolkit(command: Command) -> Variant:

@@ -1,12 +1,16 @@
 """`compare`: whether the change matters, which stage made it, and the figures of each build."""
 
+import shlex
 from collections.abc import Sequence
 
 from unstick import names
 from unstick.comparison.differences import figures
 from unstick.comparison.records import Bisection, Build, CompareReport, Difference, KernelChange, Resources
+from unstick.comparison.revisions import WORKING_TREE
 from unstick.reports.compare_kernels import KernelTable, occupancy_sentence, render_pressure, short_name
 from unstick.reports.terminal import Page
+from unstick.toolchains.occupancy import granted
+from unstick.trials.records import Ending
 from unstick.units import duration, size
 
 _EXPLAINED, _LISTED = 5, 40
@@ -115,18 +119,17 @@ def _render_heaviest(page: Page, build: Build) -> None:
 
 def _render_kernels(page: Page, report: CompareReport) -> None:
     """One build's kernels are all listed. Of several, those that changed are, or else a few."""
-    first = report.builds[0]
     table = KernelTable([kernel for build in report.builds for kernel in build.kernels])
     groups: dict[Resources, list[tuple[str, Resources, bool | None]]] = {}
     for difference in report.differences:
         for change in difference.changed:
             if leader := change.before or change.after:
-                group = groups.setdefault(leader, [(first.label, leader, None)] if change.before else [])
+                group = groups.setdefault(leader, [(report.reference, leader, None)] if change.before else [])
                 label = difference.label + " (new)" * (not change.before)
                 group += [(label, change.after, change.same_code)] if change.after else []
     for kernel, group in list(groups.items())[:_LISTED]:
-        is_gone = len(group) == 1 and group[0][0] == first.label
-        table.add_group(kernel, [(f"{first.label} (then gone)", kernel, None)] if is_gone else group)
+        is_gone = len(group) == 1 and group[0][0] == report.reference
+        table.add_group(kernel, [(f"{report.reference} (then gone)", kernel, None)] if is_gone else group)
     if not groups:
         kernels = max((build.kernels for build in report.builds), key=len)
         heaviest_first = sorted(kernels, key=lambda kernel: (-kernel.spills, -kernel.registers))
@@ -147,7 +150,8 @@ def _render_builds(page: Page, builds: Sequence[Build]) -> None:
             f"{build.kernel_time:.4g} ({build.kernel_time / reference:.2f}x)" if build.kernel_time and reference else ""
         )
         problem = build.failure or build.run_problem
-        cost = (bound + duration(build.seconds), bound + size(build.memory)) if build.stages else ("", "")
+        cost = (bound + duration(build.seconds), bound + size(build.memory))
+        cost = ("", "") if build.ending == Ending.REJECTED else cost
         rows.append(
             (*cost, *[time] * bool(reference), build.compiler_version, build.label + f": {problem}" * bool(problem))
         )
@@ -155,23 +159,32 @@ def _render_builds(page: Page, builds: Sequence[Build]) -> None:
 
 
 def _render_next_step(page: Page, report: CompareReport, compile_words: Sequence[str]) -> None:
-    for build, difference in zip(report.builds[1:], report.differences, strict=True):
-        toolkit = ["--toolkit", build.label] * (report.axis == "toolkit")
-        words = [*compile_words, *build.command[len(report.builds[0].command) :] * (report.axis == "flags")]
-        worse = [it for it in difference.changed if any(effect.worse for effect in it.effects)]
-        if (report.axis == "revision" and build.label != "working tree") or build.label.startswith("ptxas "):
+    builds = {build.label: build for build in report.builds}
+    for difference in report.differences:
+        build = builds[difference.label]
+        # Neither an old revision nor a ptxas alone can be named to another verb.
+        if (report.axis == "revision" and build.label != WORKING_TREE) or build.label.startswith("ptxas "):
             continue
-        if any(it.worse and it.kind.startswith("compile") for it in difference.effects) and not build.message:
-            page.next_command(["unstick", "why", *toolkit, *words])
+        toolkit = ["--toolkit", build.label] * (report.axis == "toolkit")
+        flags = shlex.split(build.label) if report.axis == "flags" and build.label.startswith("-") else []
+        goal = _register_goal(report, difference)
+        is_slow = build.ending != Ending.REJECTED and any(
+            effect.worse and effect.kind.startswith("compile") for effect in difference.effects
+        )
+        if goal or is_slow:
+            verb = ["fix", *goal] if goal else ["why"]
+            page.next_command(["unstick", *verb, *toolkit, *compile_words, *flags])
             return
-        if worse and (before := worse[0].before) and (after := worse[0].after) and after.registers > before.registers:
-            target = (
-                ["--like-toolkit", report.reference]
-                if toolkit
-                else ["--max-registers", str(-(-before.registers // 8) * 8)]
-            )
-            page.next_command(["unstick", "fix", *toolkit, *target, *words])
-            return
+
+
+def _register_goal(report: CompareReport, difference: Difference) -> list[str]:
+    for change in difference.changed:
+        before, after = change.before, change.after
+        if before and after and after.registers > before.registers and any(it.worse for it in change.effects):
+            if report.axis == "toolkit":
+                return ["--like-toolkit", report.reference.removeprefix("ptxas ")]
+            return ["--max-registers", str(granted(before.registers))]
+    return []
 
 
 def _sentence(text: str) -> str:

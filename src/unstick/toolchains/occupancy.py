@@ -100,6 +100,11 @@ def largest_block(kernel: Kernel) -> int:
     return min(warps * WARP, kernel.max_threads or LARGEST_BLOCK, LARGEST_BLOCK)
 
 
+def granted(registers: int) -> int:
+    """Registers come in steps, so a kernel takes this many."""
+    return _pieces(max(registers, 1), _REGISTER_STEP) * _REGISTER_STEP
+
+
 def registers_for(kernel: Kernel, block_size: int, blocks: int) -> int | None:
     """The most registers with which that many blocks fit."""
     capability = _capability(kernel)
@@ -172,7 +177,7 @@ def _percent(capability: int, blocks: int, block_size: int) -> float:
 
 
 def _per_warp(registers: int) -> int:
-    return _pieces(max(registers, 1), _REGISTER_STEP) * _REGISTER_STEP * WARP
+    return granted(registers) * WARP
 
 
 def _pieces(amount: int, piece: int) -> int:
