@@ -83,10 +83,13 @@ def ample(options, mix=MEDIUM):
     print(f"{write_project(mix, options.scale)} files with ample memory on {CORES} cores")
     ratios = []
     for turn in range(options.rounds):
-        commands = [make(CORES), [*UNSTICK, "--", *make(CORES)]]
+        commands = [make(CORES), [*UNSTICK, "--json=report.json", "--", *make(CORES)]]
         order = -1 if turn % 2 else 1
         plain, guarded = [cost(argv) for argv in commands[::order]][::order]
         print(f"  plain {plain[0]:.2f} s ({plain[1]:.1f} CPU), unstick {guarded[0]:.2f} s ({guarded[1]:.1f} CPU)")
+        # This share comes from one run, so it holds even where the machine's speed drifts between runs.
+        compilers = json.loads(Path("report.json").read_text())["cpu_seconds"]
+        print(f"    unstick's own CPU time: {guarded[1] - compilers:.2f} s, {guarded[1] / compilers - 1:.1%}")
         ratios.append(guarded[0] / plain[0])
     print(f"  median cost: {statistics.median(ratios) - 1:+.1%}")
 

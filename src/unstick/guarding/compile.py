@@ -126,9 +126,19 @@ class _Guard:
             raise UnstickError("the build that this compile belongs to was killed")
 
     def _record(self, status: int, usage: Usage, explanation: str, next_command: str) -> dict[str, object]:
+        # A stage ran on after it was last seen, on average until halfway to the next sample.
+        tails = [((it.gone_by or usage.wall) - it.last_seen) / 2 for it in usage.stages]
+        busy = min(max(usage.cpu - sum(it.cpu for it in usage.stages), 0) / (sum(tails) or 1), 1)
         stages = [
-            (it.name, launch.architecture_of(it.argv) or "", it.started, it.last_seen, it.cpu, it.peak_memory)
-            for it in usage.stages
+            (
+                it.name,
+                launch.architecture_of(it.argv) or "",
+                it.started,
+                it.last_seen + tail,
+                it.cpu + tail * busy,
+                it.peak_memory,
+            )
+            for it, tail in zip(usage.stages, tails, strict=True)
         ]
         return {
             "argv": self._call.argv,

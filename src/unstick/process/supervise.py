@@ -38,6 +38,7 @@ class Stage:
         self.name = name
         self.argv = argv
         self.started = self.last_seen = started  # seconds into the command
+        self.gone_by: float | None = None  # the first sample without it
         self.memory = self.peak_memory = 0
         self.running = True
         self.cpu_by_pid: dict[int, float] = {}
@@ -82,6 +83,8 @@ class Usage:
                 owner.cpu_by_pid[process.pid] = process.cpu
                 owner.memory += process.memory
                 owner.peak_memory = max(owner.peak_memory, owner.memory)
+        for stage in self.stages:
+            stage.gone_by = None if stage.running else stage.gone_by or self.wall
         self.cpu = sum(self._cpu_by_pid.values())
         self.memory = sum(process.memory for process in processes)
         self.peak_memory = max(self.peak_memory, self.memory)
