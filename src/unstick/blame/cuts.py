@@ -17,6 +17,7 @@ SPEED_WEIGHT = 12
 _FLOOR_SECONDS = 1.0  # what any compile costs
 _EDIT_PENALTY, _INSTANCE_PENALTY = 0.08, 0.2
 _MOST_CUTS, _MOST_CANDIDATES, _BEAM = 8, 48, 3
+_MOST_EFFORT = 30_000  # routines worked out anew, which keeps a search of a large program to about a second
 _PARTIAL_SIZE = 400  # a loop with a small body stays unrolled to about this size
 
 
@@ -46,6 +47,7 @@ def search(model: Model, kernels: list[str], made: Cuts) -> list[Plan]:
     candidates = _candidates(model, kernels, made)
     beam = [plan(model, kernels, made, frozenset())]
     found: dict[Cuts, Plan] = {}
+    effort = 0
     for _ in range(_MOST_CUTS):
         grown = []
         for base in beam:
@@ -53,6 +55,9 @@ def search(model: Model, kernels: list[str], made: Cuts) -> list[Plan]:
                 if (cuts := base.cuts | {cut}) not in found and not any(
                     _rivals(model, cut, other) for other in base.cuts | made
                 ):
+                    effort += len(model.reaching(cut.symbols)) * len(cuts)
+                    if effort > _MOST_EFFORT and found:
+                        break
                     extended = plan(model, kernels, made, cuts)
                     if extended.seconds < 0.9 * base.seconds and (not base.cuts or base.seconds > 0.3):
                         found[cuts] = extended
@@ -123,11 +128,10 @@ def _candidates(model: Model, kernels: list[str], made: Cuts) -> list[Cut]:
         for condition, chosen in _conditions(function, symbols).items():
             gains[Cut(frozenset(chosen), condition=condition)] = saved(chosen) * 0.99
     for site, symbols in holders.items():
+        rolled = Cut(frozenset(symbols), site)
         for symbol in symbols & copies.keys():
-            index = model.sites[symbol].index(site)
-            factor = shapes[symbol].factors[index]
-            rolled = Cut(frozenset(symbols), site)
-            removed = shapes[symbol].size - model.shapes(made | {rolled})[symbol].size if factor > 1 else 0
+            factor = shapes[symbol].factors[model.sites[symbol].index(site)]
+            removed = shapes[symbol].size - model.reshaped(symbol, shapes, made | {rolled}).size if factor > 1 else 0
             partial = 1 << max(0, _PARTIAL_SIZE * (factor - 1) // max(removed, 1)).bit_length() >> 1
             for limit in {1, min(partial, 32), max(1, factor // 16), max(1, factor // 8)} - {0}:
                 cut = rolled._replace(factor=limit)

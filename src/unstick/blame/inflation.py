@@ -16,6 +16,7 @@ from unstick.source.edits import ConflictError, Edit, merge
 
 _MOST_SUSPECTS = 6
 _CROWD = 16  # kernels
+_EMPTY = 40  # instructions
 # Lets one in so many instances run on, chosen by a hash of its name.
 _ALL_BUT_SOME = (
     b" constexpr unsigned unstick_hash = [](const char* s) { unsigned h = 0; while (*s) h = h * 65599 + *s++;"
@@ -199,7 +200,11 @@ def _crowd(model: Model, seconds: dict[str, float], made: Cuts) -> Suspect:
         multiplier=len(seconds),
     )
     functions = {function for kernels in families.values() if (function := model.function(kernels[0]))}
-    every = max(2, min(len(seconds) // 6, round(sum(seconds.values()) / 3)))
+    notable = sum(cost > 0.1 * seconds[family[0]] for cost in seconds.values())
+    every = max(2, min(notable // 4, round(sum(seconds.values()) / 3)))
+
+    def share_left(weights: dict[str, int]) -> float:
+        return sum(cost for kernel, cost in seconds.items() if weights.get(kernel, 0) > _EMPTY) / sum(seconds.values())
 
     def returning(condition: bytes) -> tuple[Edit, ...]:
         return merge(it.source.edit(it.body.start_byte + 1, it.body.start_byte + 1, condition) for it in functions)
@@ -209,6 +214,7 @@ def _crowd(model: Model, seconds: dict[str, float], made: Cuts) -> Suspect:
         returning(b" return;"),
         "those kernels doing nothing",
         smaller=[(1 / every, returning(_ALL_BUT_SOME % every))],
+        share_left=share_left,
         model=model,
         plans=[plan for plan in cuts.search(model, sorted(seconds), made)[:10] if _edits(model, plan.cuts)],
     )

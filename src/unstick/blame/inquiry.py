@@ -20,6 +20,8 @@ from unstick.trials.records import Allowance, Change, Ending, Outcome, Trial
 from unstick.units import duration, size
 
 _ASSUMED_TRIPS = 32
+_GENERATED_STATEMENTS = 300
+_USUAL_HEADERS = 250
 
 
 class Inquiry:
@@ -65,16 +67,22 @@ class Inquiry:
             change = Change(_cures(_compatible(cured)))
             return self._lab.run(Trial(Request(Scope.OUTLINE, self._unit), Allowance(cpu), change))
 
-        brief = max(1.5, 0.25 * self._slow_time)
+        # Reading a large library's headers takes time, and is no sign of trouble.
+        headers = min(4, max(1, len(self._lab.capture.survey.reads) / _USUAL_HEADERS))
+        brief = max(1.5, 0.25 * self._slow_time) * headers
         in_front_end = [suspect for suspect in written if suspect.in_front_end]
         outcome = attempt(in_front_end, brief)
-        if not outcome.finished and len(in_front_end) < len(written):
+        if outcome.finished:
+            model = Model(outcome.products.outline, self._project)
+            written[:] = [it for it in written if it.in_front_end or long_code.is_heavy(it, model, self._slow_time)]
+        if not outcome.finished and any(_is_surely_huge(suspect) for suspect in written):
             outcome = attempt(written, brief)
         if outcome.ending == Ending.REJECTED and written:
             written.clear()
             outcome = attempt([], brief)
         found: list[Suspect] = []
         if outcome.cut_off:
+            written[:] = [it for it in written if it.in_front_end or _is_surely_huge(it)]
             found = list(templates.suspects(self._lab, self._project, self._unit, _cures(_compatible(written))))
             if all(suspect.cure for suspect in found) and (found or self._stuck_in() != HOST_FRONT_END):
                 outcome = attempt([*written, *found], (0.5 if found else 2) * self._slow_time)
@@ -115,8 +123,10 @@ class Inquiry:
             return self._confirm(suspects[1:])
         if found and (found[0] is not suspects[0] or not found[0].finding.growth):
             samples = samples if found[0] is suspects[0] else self._samples(found[0], suspects)
-            linear = found[0].finding.cause == Cause.MANY_KERNELS
             measured = [(fraction, future.result()) for fraction, future in samples]
+            if share_left := found[0].share_left:
+                measured = [(share, it) for _, it in measured if (share := share_left(it.products.weights))]
+            linear = found[0].finding.cause == Cause.MANY_KERNELS
             found[0].finding = replace(found[0].finding, growth=growth.estimate(all_cured, measured, baseline, linear))
         return found
 
@@ -186,6 +196,11 @@ class Inquiry:
 
     def sizes(self) -> dict[str, int]:
         return {kernel: self.model.uncut[kernel].size for kernel in self.model.kernels} if self.model else {}
+
+
+def _is_surely_huge(suspect: Suspect) -> bool:
+    """Longer than people write by hand."""
+    return not suspect.in_front_end and (suspect.finding.multiplier or 0) >= _GENERATED_STATEMENTS
 
 
 def _cures(suspects: Iterable[Suspect]) -> tuple[Edit, ...]:

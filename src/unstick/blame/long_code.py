@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
+from unstick.blame.model import Model, seconds_for
 from unstick.blame.records import Cause, Finding
 from unstick.blame.suspect import Suspect, kernel_reaching, located
 from unstick.source import hollowing
@@ -15,6 +16,7 @@ from unstick.source.syntax import Function, Project
 _LONG_BYTES = 12_000
 _LONG_STATEMENTS = 60
 _LONG_CHAIN = 200
+_HEAVY_SHARE = 0.05
 
 
 def suspects(project: Project) -> Iterator[Suspect]:
@@ -22,6 +24,16 @@ def suspects(project: Project) -> Iterator[Suspect]:
     for function in sorted(long, key=lambda f: f.body.start_byte - f.body.end_byte)[:4]:
         yield from _const_chain(function, project)
         yield from _huge(function, project)
+
+
+def is_heavy(suspect: Suspect, model: Model, slow_time: float) -> bool:
+    """Whether a long function's statements, with what they call but before its loops are unrolled, are a lot of code."""
+    for symbol, routine in model.outline.items():
+        if model.function(symbol) == suspect.function:
+            called = (model.uncut[call.callee].size for call in routine.calls if call.callee in model.uncut)
+            if seconds_for(sum(work.weight for work in routine.work) + sum(called)) > _HEAVY_SHARE * slow_time:
+                return True
+    return False
 
 
 def chained_constants(scalars: Scalars) -> dict[bytes, int]:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from unstick import names
@@ -53,7 +53,13 @@ class Model:
         self.outline, self.project = outline, project
         self.kernels = [symbol for symbol, routine in outline.items() if routine.is_kernel]
         self.order = _callees_first(outline)
+        self._find_loop = cache(partial(find_loop, project))  # the instances of a template share their loops
+        self.function = cache(self._function)
         self.sites = {symbol: self._loop_sites(routine) for symbol, routine in outline.items()}
+        self._own_weights = {symbol: [0] * (len(routine.loops) + 1) for symbol, routine in outline.items()}
+        for symbol, routine in outline.items():
+            for piece in routine.work:
+                self._own_weights[symbol][piece.loop] += piece.weight
         self._unknown_trips = unknown_trips
         self._rank = {symbol: rank for rank, symbol in enumerate(self.order)}
         self._callers: dict[str, set[str]] = defaultdict(set)
@@ -66,7 +72,7 @@ class Model:
         for symbol in self.order:
             self.uncut[symbol] = self._shape(outline[symbol], self.uncut, set(), {})
 
-    def function(self, symbol: str) -> Function | None:
+    def _function(self, symbol: str) -> Function | None:
         """The user's source of a routine."""
         place = self.outline[symbol].place
         if not place or place.file not in self.project.editable:
@@ -75,12 +81,15 @@ class Model:
 
     def shapes(self, cuts: Cuts) -> dict[str, Shape]:
         shapes = dict(self.uncut)
-        outlined = {symbol for cut in cuts if not cut.loop for symbol in cut.symbols}
-        limits = {cut.loop: cut.factor for cut in cuts if cut.loop}
+        outlined, limits = _effects(cuts)
         affected = set().union(*(self.reaching(cut.symbols) for cut in cuts))
         for symbol in sorted(affected, key=self._rank.__getitem__):
             shapes[symbol] = self._shape(self.outline[symbol], shapes, outlined, limits)
         return shapes
+
+    def reshaped(self, symbol: str, shapes: dict[str, Shape], cuts: Cuts) -> Shape:
+        """One routine under these cuts, with its callees as they are."""
+        return self._shape(self.outline[symbol], shapes, *_effects(cuts))
 
     def seconds(self, shapes: dict[str, Shape], kernels: Iterable[str]) -> float:
         """Each kernel gets its own copy of what it calls."""
@@ -119,12 +128,9 @@ class Model:
         self, routine: Routine, shapes: dict[str, Shape], outlined: set[str], limits: dict[LoopSite, int]
     ) -> Shape:
         # One slot for each loop; NO_LOOP indexes the last, which is the routine itself.
-        slots = len(routine.loops) + 1
-        size, work, overhead = [0] * slots, [0.0] * slots, [0.0] * slots
+        size = list(self._own_weights[routine.symbol])
+        work, overhead = list(map(float, size)), [0.0] * len(size)
         called: set[str] = set()
-        for piece in routine.work:
-            size[piece.loop] += piece.weight
-            work[piece.loop] += piece.weight
         for call in routine.calls:
             callee = shapes.get(call.callee) if self._rank.get(call.callee, 0) < self._rank[routine.symbol] else None
             if callee:
@@ -160,7 +166,7 @@ class Model:
         sites = []
         for index, loop in enumerate(routine.loops):
             earlier_on_line = sum(other.place == loop.place for other in routine.loops[max(0, index - 8) : index])
-            sites.append(find_loop(self.project, loop.place, earlier_on_line) if loop.place else None)
+            sites.append(self._find_loop(loop.place, earlier_on_line) if loop.place else None)
         return sites
 
     def _is_kept_out(self, routine: Routine) -> bool:
@@ -174,6 +180,11 @@ class Model:
         while frontier := {caller for symbol in frontier for caller in self._callers[symbol]} - reached:
             reached |= frontier
         return reached
+
+
+def _effects(cuts: Cuts) -> tuple[set[str], dict[LoopSite, int]]:
+    outlined = {symbol for cut in cuts if not cut.loop for symbol in cut.symbols}
+    return outlined, {cut.loop: cut.factor for cut in cuts if cut.loop}
 
 
 def _callees_first(outline: Outline) -> list[str]:

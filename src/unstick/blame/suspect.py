@@ -1,6 +1,6 @@
 """A possible cause, with the edits that would take it away."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ class Suspect:
     cured: str  # the cure in words, to follow "with"
     in_front_end: bool = False
     smaller: Sequence[tuple[float, tuple[Edit, ...]]] = ()  # the cause at a fraction of its size, smallest first
+    share_left: Callable[[dict[str, int]], float] | None = None  # that fraction exactly, from the kernels' weights
     function: Function | None = None
     model: Model | None = None
     plans: list[Plan] = field(default_factory=list)
