@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from unstick import storage
 from unstick.drivers import read_source, serve, show_log
 from unstick.errors import CompileError, MissingCompilerError, UsageError
-from unstick.toolchains.library_call import LibraryCall
+from unstick.toolchains.library_call import LibraryCall, joined_options
 
 if TYPE_CHECKING:
     import pyopencl
@@ -97,7 +97,7 @@ def _build(call: LibraryCall, device: "pyopencl.Device") -> None:
     name = re.sub(rb'["\\]', rb"\\\g<0>", os.fsencode(call.source))
     source = b'#line 1 "%s"\n%s' % (name, read_source(call.source))
     options = [*call.options.words, "-I" + os.path.relpath(os.path.dirname(call.source) or ".")]
-    program = pyopencl.Program(pyopencl.Context([device]), source).build([_quoted(word) for word in options])
+    program = pyopencl.Program(pyopencl.Context([device]), source).build([joined_options(options)])
     show_log(program.get_build_info(device, pyopencl.program_build_info.LOG))
     # Some drivers generate code only when it is launched or asked for.
     (binary,) = program.get_info(pyopencl.program_info.BINARIES)
@@ -113,13 +113,3 @@ def _build(call: LibraryCall, device: "pyopencl.Device") -> None:
                 {"kernel": kernel.function_name, "device": device.name.strip(), "private": private, "local": local}
             )
         )
-
-
-def _quoted(option: str) -> str:
-    """The options go to the driver as one string."""
-    if " " not in option:
-        return option
-    if option.startswith("-I"):
-        return f'-I "{option[2:]}"'
-    name, equals, value = option.partition("=")
-    return f'{name}="{value}"' if equals and '"' not in value else option

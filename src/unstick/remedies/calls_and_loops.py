@@ -18,8 +18,9 @@ _PROPOSED = 5
 def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
     model = suspect.model
     chosen: list[cuts.Plan] = []
-    single = [plan for plan in suspect.plans if len(plan.cuts) == 1]
-    for plan in dict.fromkeys([*suspect.plans[:1], *single[:1], *suspect.plans]):
+    plans = [plan for plan in suspect.plans if project.dialect.has_calls or all(cut.loop for cut in plan.cuts)]
+    single = [plan for plan in plans if len(plan.cuts) == 1]
+    for plan in dict.fromkeys([*plans[:1], *single[:1], *plans]):
         # A plan that only adds to a better one, or shifts its numbers a second time, teaches nothing new.
         alike = sum(_places(plan) == _places(other) for other in chosen)
         if model and len(chosen) < _PROPOSED and alike < 2 and not any(other.cuts < plan.cuts for other in chosen):

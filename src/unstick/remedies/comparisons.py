@@ -27,7 +27,7 @@ static inline %(space)s auto %(helper)s(A first, B second) -> decltype(%(name)s(
 
 def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
     function, finding = suspect.function, suspect.finding
-    if not function or finding.cause not in (Cause.CONSTRUCT, Cause.CRASH):
+    if not function or finding.cause not in (Cause.CONSTRUCT, Cause.CRASH) or project.dialect.is_opencl:
         return
     source = function.source
     callees = [

@@ -31,7 +31,7 @@ _MOST_FILES = 20_000
 
 
 def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
-    if suspect.finding.cause != Cause.LARGE_INITIALISER:
+    if suspect.finding.cause != Cause.LARGE_INITIALISER or project.dialect.is_opencl:
         return
     aggregates, large = large_initialisers(project, capture.command.argv)
     for found in large:
@@ -62,7 +62,12 @@ def _constructor(record: Record, aggregates: Aggregates, capture: Capture) -> It
     indent = source.indent_at(record.fields[-1].start_byte)
     lines = indent + b"__host__ __device__ " + constructor
     if in_header and b"__device__" not in source.text:
-        lines = b"#ifdef __CUDACC__\n%s__host__ __device__\n#endif\n%s%s" % (indent, indent, constructor)
+        lines = b"#ifdef %s\n%s__host__ __device__\n#endif\n%s%s" % (
+            source.macros.dialect.compiler_macro,
+            indent,
+            indent,
+            constructor,
+        )
     if re.search(rb"\b(?:private|protected)\s*:", source.of(record.body)):
         lines = b"public:\n" + lines
     risk = None

@@ -30,6 +30,8 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
     function = suspect.function
     if not function or suspect.finding.cause not in (Cause.HUGE_FUNCTION, Cause.INLINING, Cause.UNROLLING):
         return
+    if project.dialect.is_opencl:  # the wrappers are templates
+        return
     scalars = Scalars(function)
     seen = set()
     for with_division in (False, True):

@@ -2,7 +2,8 @@
 
 The statements run in the same order, with the same operations on the same types, so side effects, NaN, signed zeros
 and denormals are as before. A variable moves into an array only if its value alone is used. Long sums become loops
-that add their terms in the order written.
+that add their terms in the order written. OpenCL C has no lambdas and no static variables, so there the tables and
+the adder go in front of the function.
 """
 
 from collections import defaultdict
@@ -78,6 +79,8 @@ class _Roller:
         self._scalars, self._source, self._block, self._runs = scalars, scalars.source, block, runs
         self._indent = self._source.indent_at(_span(runs[0])[0])
         self.table_reads = self.array_accesses = 0
+        self._in_c = self._source.macros.dialect.is_opencl
+        self._program_scope: list[bytes] = []
         first: dict[bytes, int] = {}
         for run in runs:
             for row in run:
@@ -111,14 +114,32 @@ class _Roller:
             if at == len(covered) or use.start < covered[at][0]:
                 edits.append(self._source.edit(use.start, use.end, self._arrays.element(use.text)))
                 self.array_accesses += 1
+        if self._program_scope:
+            start = self._source.lead_in(self._scalars.function.outermost)
+            edits.append(self._source.insert_lines(start, b"\n".join([*self._program_scope, b""])))
         return tuple(edits)
 
     def _name(self, wanted: bytes) -> bytes:
         return unused_name(self._scalars, wanted)
 
+    def _shared_name(self, wanted: bytes) -> bytes:
+        """For what, in C, is at program scope."""
+        return self._name((self._scalars.function.name.encode() + b"_") * self._in_c + wanted)
+
+    def _table(self, members: bytes, rows: list[bytes]) -> tuple[bytes, bytes, list[bytes]]:
+        """Its name, the type of a row, and the lines that define it in the function. One spare row ends it."""
+        kind, name = b"struct { %s }" % members, self._name(b"rows")
+        if not self._in_c:
+            return name, b"auto", [b"static const %s %s[%d] = {" % (kind, name, len(rows) + 1), *_indented(rows), b"};"]
+        number = 1 + sum(line.startswith(b"typedef") for line in self._program_scope)
+        row, name = self._shared_name(b"row%d" % number), self._shared_name(b"rows%d" % number)
+        opening = b"__constant %s %s[%d] = {" % (row, name, len(rows) + 1)
+        self._program_scope += [b"typedef %s %s;" % (kind, row), opening, *_indented(rows), b"};"]
+        return name, row, []
+
     def _loop(self, run: list[Row]) -> list[bytes]:
         shapes = _by_shape(run)
-        step, row, table = self._name(b"step"), self._name(b"row"), self._name(b"rows")
+        step, row = self._name(b"pass" if self._in_c else b"step"), self._name(b"row")  # step() is a built-in there
         fields: dict[bytes, bytes] = {b"kind": b"int"} if len(shapes) > 1 else {}
         entries: dict[int, dict[bytes, bytes]] = {}
         cases = []
@@ -131,20 +152,16 @@ class _Roller:
         if len(shapes) > 1:
             body = [b"switch (%s.kind) {" % row, *cases, b"}"]
         unroll = max(1, min(8, int(_UNROLLED_WORK * len(run) / _work(self._scalars, run)))) if len(shapes) == 1 else 1
-        lines = []
+        lines: list[bytes] = []
         if fields:
             self.table_reads += len(fields) * len(run)
             order = sorted(fields, key=lambda name: (fields[name] != b"double", name))
             listed = [b"{%s}," % b", ".join(entries[id(one)].get(name, b"0") for name in order) for one in run]
             members = b" ".join(b"%s %s;" % (fields[name], name) for name in order)
             ahead = self._name(b"next_row")
-            lines += [
-                b"static const struct { %s } %s[%d] = {" % (members, table, len(run) + 1),
-                *_indented(listed),
-                b"};",
-            ]
-            lines.append(b"auto %s = %s[0];  // read one step early, which hides the load" % (ahead, table))
-            body = [b"const auto %s = %s;" % (row, ahead), b"%s = %s[%s + 1];" % (ahead, table, step), *body]
+            table, kind, lines = self._table(members, listed)
+            lines.append(b"%s %s = %s[0];  // read one step early, which hides the load" % (kind, ahead, table))
+            body = [b"const %s %s = %s;" % (kind, row, ahead), b"%s = %s[%s + 1];" % (ahead, table, step), *body]
         header = b"for (int %s = 0; %s < %d; %s++) {" % (step, step, len(run), step)
         return [*lines, b"#pragma unroll %d" % unroll, header, *_indented(body), b"}"]
 
@@ -203,8 +220,9 @@ class _Roller:
                     for sign, name in zip(signs, names, strict=True)
                 ]
                 first = b"".join(listed[: lead - 1]) + (self._arrays.element(first) if first in self._rolled else first)
-                call = b"%s(%s, %d, %d)" % (
-                    self._name(b"add_" + kind.replace(b" ", b"_")),
+                call = b"%s(%s%s, %d, %d)" % (
+                    self._shared_name(b"add_" + kind.replace(b" ", b"_")),
+                    (self._arrays.array_of(kind) + b", ") * self._in_c,
                     first,
                     start,
                     len(terms[kind]),
@@ -214,19 +232,24 @@ class _Roller:
         return edits, [line for kind, listed in terms.items() for line in self._adder(kind, listed)]
 
     def _adder(self, kind: bytes, terms: list[bytes]) -> list[bytes]:
-        array, name = self._arrays.array_of(kind), self._name(b"add_" + kind.replace(b" ", b"_"))
+        array, name = self._arrays.array_of(kind), self._shared_name(b"add_" + kind.replace(b" ", b"_"))
+        storage, table = (b"__constant", name + b"_terms") if self._in_c else (b"static const", b"terms")
+        listed = [b"%s int %s[] = {  // ~index is subtracted" % (storage, table), *_indented(_wrapped(terms)), b"};"]
         body = [
-            b"static const int terms[] = {  // ~index is subtracted",
-            *_indented(_wrapped(terms)),
-            b"};",
             b"#pragma unroll 4",
             b"for (int at = first; at < end; at++) {",
-            _STEP + b"const %s term = %s[terms[at] < 0 ? ~terms[at] : terms[at]];" % (kind, array),
-            _STEP + b"total = terms[at] < 0 ? total - term : total + term;",
+            _STEP + b"const int index = %s[at];" % table,
+            _STEP + b"const %s term = %s[index < 0 ? ~index : index];" % (kind, array),
+            _STEP + b"total = index < 0 ? total - term : total + term;",
             b"}",
             b"return total;",
         ]
-        return [b"const auto %s = [&%s](%s total, int first, int end) {" % (name, array, kind), *_indented(body), b"};"]
+        parameters = b"%s total, int first, int end" % kind
+        if self._in_c:
+            header = b"static %s %s(const %s* %s, %s) {" % (kind, name, kind, array, parameters)
+            self._program_scope += [*listed, header, *_indented(body), b"}"]
+            return []
+        return [b"const auto %s = [&%s](%s) {" % (name, array, parameters), *_indented(listed + body), b"};"]
 
     def _assigned(self, statement: Node) -> Node | None:
         if scalar := declared_scalar(self._source, statement):

@@ -30,7 +30,7 @@ _ALREADY_SPILLED = 0.02
 
 def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
     function = suspect.function
-    if not function or suspect.finding.cause != Cause.HUGE_FUNCTION:
+    if not function or suspect.finding.cause != Cause.HUGE_FUNCTION or project.dialect.is_opencl:
         return
     scalars = Scalars(function)
     parts = divide(scalars)

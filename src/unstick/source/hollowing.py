@@ -12,7 +12,8 @@ from unstick.source.syntax import Function, Source, descendants
 
 _LITERALS = ("number_literal", "identifier", "true", "false", "null", "string_literal", "lambda_expression")
 _AGGREGATES = ("initializer_list", "argument_list")
-_COMPILE_TIME = re.compile(rb"\b(?:constexpr|static|__shared__)\b")
+_COMPILE_TIME = re.compile(rb"\b(?:constexpr|static|__shared__|__constant|constant)\b")
+_SCALAR_LOAD = re.compile(rb"^\(\*\(([\w ]+?)(?: __global)?\*\)\d+\)")
 _RUN_TIME = re.compile(rb"[(\[.]|->")
 
 
@@ -22,6 +23,15 @@ def removed(source: Source, start: int, end: int) -> Edit:
 
 def emptied(function: Function) -> Edit:
     return removed(function.source, function.body.start_byte + 1, function.body.end_byte - 1)
+
+
+def stubbed(function: Function) -> Edit:
+    """Emptied, but with a result that the compiler cannot know, so that its callers stay."""
+    source, edit = function.source, emptied(function)
+    kind = source.of(function.node.child_by_field_name("type"))
+    if kind == b"void" or not function.declarator or function.declarator.parent != function.node:
+        return edit
+    return Edit(edit.path, edit.start, edit.end, b" return *(volatile %s)4096;" % _pointer(source, kind) + edit.text)
 
 
 def statements(function: Function) -> list[Node]:
@@ -42,8 +52,12 @@ def hollowed(source: Source, nodes: Iterable[Node]) -> list[Edit]:
             if value.parent == node and node.type == "expression_statement":
                 edits.append(removed(source, value.start_byte, value.end_byte))
                 continue
-            kind = scalar.type if scalar else b"__typeof__(%s)" % text
-            load = b"(*(%s*)%d)" % (kind, 4096 + 64 * value.start_byte) + _lines_of(text) * bool(scalar)
+            # In OpenCL C the comma takes the address space off the type.
+            typed = b"((void)0, %s)" % text if source.macros.dialect.is_opencl else text
+            kind = scalar.type if scalar else b"__typeof__(%s)" % typed
+            load = b"(*(%s)%d)" % (_pointer(source, kind), 4096 + 64 * value.start_byte) + _lines_of(text) * bool(
+                scalar
+            )
             edits.append(Edit(source.path, value.start_byte, value.end_byte, load))
     return edits
 
@@ -55,7 +69,7 @@ def shortened(function: Function, nodes: list[Node], fraction: float) -> tuple[E
     """
     source, kept = function.source, int(len(nodes) * fraction)
     edits = list(hollowed(source, nodes[kept:]))
-    constants = [Edit(e.path, e.start, e.end, re.sub(rb"^\(\*\(([\w ]+)\*\)\d+\)", rb"((\1)1)", e.text)) for e in edits]
+    constants = [Edit(e.path, e.start, e.end, _SCALAR_LOAD.sub(rb"((\1)1)", e.text)) for e in edits]
     scalars = [
         scalar for node in nodes[:kept] if node.parent == function.body and (scalar := declared_scalar(source, node))
     ]
@@ -63,8 +77,14 @@ def shortened(function: Function, nodes: list[Node], fraction: float) -> tuple[E
         return tuple(constants)
     end = scalars[-1].statement.end_byte
     needed = set(NAME.findall(source.code[end : function.body.end_byte]))
-    stores = (b" *(volatile %s*)4096 = %s;" % (scalar.type, scalar.name) for scalar in scalars if scalar.name in needed)
+    stores = (
+        b" *(volatile %s)4096 = %s;" % (_pointer(source, it.type), it.name) for it in scalars if it.name in needed
+    )
     return (Edit(source.path, end, end, b"".join(stores)), *constants)
+
+
+def _pointer(source: Source, kind: bytes) -> bytes:
+    return kind + b" __global" * source.macros.dialect.is_opencl + b"*"
 
 
 def _values(source: Source, node: Node) -> list[Node]:

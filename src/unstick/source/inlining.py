@@ -5,6 +5,7 @@ import re
 from tree_sitter import Node
 
 from unstick.source.edits import Edit
+from unstick.source.hollowing import stubbed
 from unstick.source.lexing import NAME
 from unstick.source.syntax import Function, Project, Source, ancestors, descendants
 
@@ -20,14 +21,21 @@ def is_out_of_line(function: Function) -> bool:
 
 
 def keep_out_of_line(function: Function, project: Project) -> list[Edit]:
-    """For every instance. The function keeps its linkage, and the host compiler still takes the file."""
+    """For every instance. The function keeps its linkage, and the host compiler still takes the file.
+
+    On a target with no calls the body is taken out instead, which serves an experiment and is no remedy.
+    """
     source = function.source
+    if not project.dialect.has_calls:
+        return [stubbed(function)]
     if function.is_lambda:
         parameters = function.declarator and function.declarator.child_by_field_name("parameters")
         at = (parameters or function.node.children[0]).end_byte
         return [source.edit(at, at, (b" " if parameters else b"() ") + NOINLINE)]
     name_start = (function.declarator or function.body).start_byte
     edits = [_respell(function, source, function.start, name_start)]
+    if project.dialect.is_opencl:
+        return _given_a_definition(function, project) + edits
     if _MAY_FORCE.search(function.qualifiers) or function.name.encode() in source.code[: function.start]:
         edits += _unforce_declarations(function, project)
     return edits
@@ -35,18 +43,32 @@ def keep_out_of_line(function: Function, project: Project) -> list[Edit]:
 
 def _respell(function: Function, source: Source, start: int, end: int) -> Edit:
     header = source.text[start:end]
-    # `__noinline__` is a CUDA word, which a host compiler does not know.
-    spelling = b"__noinline__" if b"__device__" in header and not function.on_host else NOINLINE
+    dialect = source.macros.dialect
+    # `__noinline__` is a CUDA word. A host compiler does not know it, and some HIP releases define it as nothing.
+    is_known = dialect.language == "cuda" and b"__device__" in header and not function.on_host
+    spelling = b"__noinline__" if is_known else NOINLINE
     if forced := _FORCED.search(header):
         if forced[0] == b"__forceinline__" and not re.search(rb"\binline\b", header) and _needs_inline(function):
             spelling = b"inline " + spelling
         return source.edit(start + forced.start(), start + forced.end(), spelling)
     if function.on_host and _MAY_FORCE.search(function.qualifiers):
         # The device compiler lets noinline win over a macro that forces inlining; a host compiler warns.
-        return source.insert_lines(start, b"#ifdef __CUDA_ARCH__\n%s%s\n#endif" % (source.indent_at(start), NOINLINE))
+        return source.insert_lines(
+            start, b"#ifdef %s\n%s%s\n#endif" % (dialect.device_macro, source.indent_at(start), NOINLINE)
+        )
     after = header.find(b"__device__") + len(b"__device__ ") if b"__device__ " in header else 0
     after = after or (len(linkage[0]) if (linkage := re.match(rb'extern\s*"C"\s*', header)) else 0)
     return source.edit(start + after, start + after, spelling + b" ")
+
+
+def _given_a_definition(function: Function, project: Project) -> list[Edit]:
+    """In C, a function that is only `inline` has no definition to call, which shows only when the program is linked."""
+    words = set(NAME.findall(function.qualifiers))
+    if not words & {b"inline", b"__inline", b"__inline__"} or words & {b"static", b"extern"}:
+        return []
+    declaration = re.compile(rb"(?<!return)(?<!else)(?<=[\w*])\s+\*?%s\s*\([^;{}]*\)\s*;" % function.name.encode())
+    is_declared = any(declaration.search(source.code) for source in project.own_sources)
+    return [function.source.edit(function.start, function.start, b"extern " if is_declared else b"static ")]
 
 
 def _needs_inline(function: Function) -> bool:

@@ -10,6 +10,12 @@ _QUALIFIERS = set(
     b"__shared__ __constant__ __managed__ __grid_constant__ __inline_hint__ __forceinline "
     b"__kernel __global __local __constant __private __read_only __write_only".split()
 )
+# Reserved in OpenCL C, and ordinary names in CUDA.
+_ADDRESS_SPACES = {
+    prefix + name for name in b"global local constant private generic".split() for prefix in (b"", b"__")
+}
+_OPENCL_QUALIFIERS = _ADDRESS_SPACES | set(b"kernel restrict read_only write_only read_write __read_write".split())
+_OPENCL_KERNEL = re.compile(rb"\b(?:__)?kernel\s+void\b")
 _WITH_ARGUMENTS = set(
     b"__launch_bounds__ __align__ __maxnreg__ __cluster_dims__ __attribute__ __declspec _Pragma __pragma".split()
 )
@@ -35,7 +41,8 @@ def mask(text: bytes, macros: Macros) -> bytes:
         masked[:3] = b"   "
     _blank_rival_branches(masked, conditionals)
     code = bytes(masked)
-    names = [name for name in set(NAME.findall(code)) if _only_qualifies(name, macros, ())]
+    words = _QUALIFIERS | _OPENCL_QUALIFIERS if macros.dialect.is_opencl or _OPENCL_KERNEL.search(code) else _QUALIFIERS
+    names = [name for name in set(NAME.findall(code)) if _only_qualifies(name, macros, words, ())]
     for match in re.finditer(rb"\b(?:%s)\b" % b"|".join(names), code) if names else ():
         end = match.end()
         called = match[0] in _WITH_ARGUMENTS or any(m.takes_arguments for m in macros.definitions.get(match[0], ()))
@@ -45,18 +52,20 @@ def mask(text: bytes, macros: Macros) -> bytes:
     return bytes(masked).translate(_ASCII)
 
 
-def _only_qualifies(name: bytes, macros: Macros, within: tuple[bytes, ...]) -> bool:
-    if name in _QUALIFIERS or name in _WITH_ARGUMENTS or (within and name in _SPECIFIERS):
+def _only_qualifies(name: bytes, macros: Macros, words: set[bytes], within: tuple[bytes, ...]) -> bool:
+    if name in words or name in _WITH_ARGUMENTS or (within and name in _SPECIFIERS):
         return True
     if name not in macros.definitions:
         return bool(_LIKELY_QUALIFIER.fullmatch(name))
     if name in within or len(within) > 16:
         return False
     bodies = [macro.body for macro in macros.definitions[name]]
+    if _ADDRESS_SPACES.intersection(bodies, words):  # its other definitions are the same thing in other languages
+        return True
     for body in bodies:
         while (opening := body.find(b"(")) > 0:
             body = body[:opening] + b" " + body[closing(body, opening) :]
-        if not all(_only_qualifies(word, macros, (*within, name)) for word in body.replace(b'"C"', b"").split()):
+        if not all(_only_qualifies(word, macros, words, (*within, name)) for word in body.replace(b'"C"', b"").split()):
             return False
     return True
 

@@ -12,7 +12,7 @@ FULLY = 0
 
 _LOOP_WORDS = (b"for", b"while", b"do")
 _HINT = re.compile(
-    rb"(?:(?P<pragma>#[ \t]*pragma[ \t]+(?:no)?unroll\b)(?P<rest>[^\r\n/]*)(?://[^\n]*|/\*.*?\*/)?"
+    rb"(?:(?P<pragma>#[ \t]*pragma[ \t]+(?:clang[ \t]+loop[ \t]+|no)?unroll(?:_count)?\b)(?P<rest>[^\r\n/]*)(?://[^\n]*|/\*.*?\*/)?"
     rb"|(?P<other>_Pragma\s*\([^()]*(?:\([^()]*\)[^()]*)?\)|__attribute__\s*\(\(opencl_unroll_hint.*\)\)|\b\w+(?:\([^()]*\))?))"
     rb"(?:\s|\\\r?\n|//[^\n]*\n|/\*.*?\*/|#[ \t]*endif[^\n]*\n)*\Z"
 )
@@ -50,7 +50,7 @@ def _site(source: Source, start: int, in_macro: bool) -> LoopSite:
     number = re.search(rb"(?i)unroll\w*[ (]+(\d+)[ )\"]*(?: |$)", words)
     if hint["pragma"] and NAME.search(hint["rest"]):  # a macro's value, where it has one
         number = re.fullmatch(rb"\s*\(?\s*\w+\s*\)?\s+(\d+)", source.macros.reach(hint["rest"]))
-    factor = int(number[1]) if number else 1 if re.search(rb"(?i)no_?unroll", words) else FULLY
+    factor = int(number[1]) if number else 1 if re.search(rb"(?i)no_?unroll|unroll ?\(disable", words) else FULLY
     return LoopSite(source, start, in_macro, factor, span)
 
 

@@ -19,16 +19,20 @@ _FIGURE = re.compile(r" {4}(\w[\w ]*?)(?: \[[\w/]+\])?: (\d+) \[-Rpass")
 _REGISTER_BYTES = 4
 # For each r600 function: three hardware registers, each an address and a value.
 _R600_CONFIG = struct.Struct("<6I")
+_R600_TEXT = re.compile(rb"\.AMDGPU\.config.*\n((?:\t\.long\t\d+\n){6})\t\.text\n.*Begin function (\S+)")
 
 
 def read_kernels(printed: str, arch: str, image: bytes = b"") -> list[Kernel]:
-    """`image` is the code object, where there is one."""
+    """`image` is the code object or the assembly, where there is one."""
     elf = ELFFile(io.BytesIO(image)) if image.startswith(b"\x7fELF") else None
     code = _functions(elf) if elf else {}
-    if elf and not printed.count(REMARKS) and (config := elf.get_section_by_name(".AMDGPU.config")):
+    config = elf.get_section_by_name(".AMDGPU.config") if elf else None
+    settings = dict(zip(code, _R600_CONFIG.iter_unpack(config.data()), strict=False)) if config else {}
+    settings |= {name.decode(): tuple(map(int, text.split()[1::2])) for text, name in _R600_TEXT.findall(image)}
+    if settings and REMARKS not in printed:
         kernels = [
             Kernel(symbol, names.readable(symbol), arch, registers=values[1] & 0xFF, shared=4 * values[5])
-            for symbol, values in zip(code, _R600_CONFIG.iter_unpack(config.data()), strict=False)
+            for symbol, values in settings.items()
         ]
     else:
         pieces = re.split(r"Function Name: (\S+)", printed)

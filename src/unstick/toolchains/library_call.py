@@ -1,6 +1,7 @@
 """The command line of a compiler that is a library: `nvrtc FILE OPTIONS...` or `opencl FILE OPTIONS...`."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -62,6 +63,20 @@ def read_call(argv: Sequence[str], directory: str = ".") -> LibraryCall:
             f"cannot find {operands[0]}" if operands else f"give the file, as in: {program} FILE OPTIONS..."
         )
     return LibraryCall(source, Options(rest), own)
+
+
+def split_options(text: str) -> list[str]:
+    """OpenCL takes its options as one string. Only double quotes group words, and they stay in a definition."""
+    words = read_options(re.findall(r'(?:"[^"]*"|\S)+', text)).words
+    return [word.replace('"', "") if word.startswith("-I") else word for word in words]
+
+
+def joined_options(words: Sequence[str]) -> str:
+    def quoted(word: str) -> str:
+        name, equals, value = ("-I", " ", word[2:]) if word.startswith("-I") else word.partition("=")
+        return f'{name}{equals}"{value}"' if " " in value and '"' not in value else word
+
+    return " ".join(map(quoted, words))
 
 
 def read_options(arguments: Sequence[str]) -> Options:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from unstick.errors import CompileError, UsageError
 from unstick.toolchains import closed_opencl, gnu, launch
 from unstick.toolchains.base import Command, FlagChange, Job, Kernel, Scope, Survey
-from unstick.toolchains.library_call import Options, read_options
+from unstick.toolchains.library_call import Options, joined_options, split_options
 
 _REPLACED = ("-file", "-options", "-out_dir", "-output", "-o", "-cache_dir")
 # The metadata of a binary in the zebin format is YAML.
@@ -46,7 +45,7 @@ def build(job: Job) -> None:
         kept = [
             word for before, word in pairs if word not in (*_REPLACED, "-allow_caching") and before not in _REPLACED
         ]
-        given = ["-options", _spelled(options.words)] * bool(options.words)
+        given = ["-options", joined_options(options.words)] * bool(options.words)
         job.run([*kept, "-file", source, *given, "-out_dir", str(folder)], "ocloc")
         binaries = [path for path in sorted(folder.iterdir()) if path.suffix != ".spv"] or sorted(folder.iterdir())
         image = binaries[0].read_bytes() if binaries else b""
@@ -75,13 +74,7 @@ def outputs(argv: list[str]) -> list[str]:
 
 
 def _options(argv: list[str]) -> Options:
-    """Only double quotes group words, and they stay in a definition."""
-    words = re.findall(r'(?:"[^"]*"|\S)+', launch.option_value(argv, "-options") or "")
-    return Options([word.replace('"', "") if word.startswith("-I") else word for word in read_options(words).words])
-
-
-def _spelled(words: Sequence[str]) -> str:
-    return " ".join(f'-I "{word[2:]}"' if word.startswith("-I") and " " in word else word for word in words)
+    return Options(split_options(launch.option_value(argv, "-options") or ""))
 
 
 def _version(command: Command, scratch: str) -> str:
