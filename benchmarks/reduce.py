@@ -5,9 +5,10 @@ With --shrinkray, that reducer is then given the same file, test and cores, and 
 """
 
 import argparse
-import csv
 import json
+import math
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -19,7 +20,6 @@ from pathlib import Path
 from cases import UNSTICK, lay_out, timed
 
 SLOW = "inline_tree unroll_nest template_instances big_initialiser front_end const_chain kinetics tangled"
-JOBS = "2"
 
 # As cheap a test as a careful user would write: no host code, and ptxas is stopped as soon as it has shown enough.
 SHRINKRAY_TEST = """#!/bin/bash
@@ -30,21 +30,23 @@ timeout 60 nvcc -std=c++17 -arch=sm_90 -I{folder} -ptx "$1" -o test.ptx 2>/dev/n
 
 
 def reduce(command, folder, options):
-    asked = ["reduce", "--jobs", JOBS, "--budget", options.budget, "--slow-time", str(options.slow_time)]
+    asked = ["reduce", "--jobs", options.jobs, "--budget", options.budget, "--slow-time", str(options.slow_time)]
     private = {"UNSTICK_CACHE": str(folder.with_name("cache")), "UNSTICK_STATE": str(folder.with_name("state"))}
     seconds, done = timed([*UNSTICK, *asked, "--allow-large", "--json", "-", "--", *command], folder, **private)
     return seconds, json.loads(done.stdout or "null"), done.stderr
 
 
-def rerun(report, source):
-    """The seconds of the guilty stage by nvcc's own clock, or None where the file does not compile."""
+def rerun(report, source, limit):
+    """Compiles in an empty folder, without unstick. The kernel ends any stage that takes `limit` seconds of CPU."""
     with tempfile.TemporaryDirectory() as empty:
         shutil.copy(source, empty)
-        _, done = timed([*UNSTICK, "--max-time", "5m", *report["command"], "--time", "stages.csv"], empty)
-        if done.returncode:
-            return None
-        rows = csv.reader(Path(empty, "stages.csv").read_text().splitlines(), skipinitialspace=True)
-        return sum(float(row[-2]) / 1000 for row in rows if row[1].strip() == report["symptom"]["stage"])
+        limited = ["bash", "-c", f'ulimit -c 0 -t {math.ceil(limit)}; exec "$@"', "-", *report["command"], "-v"]
+        return timed(limited, empty)
+
+
+def is_stopped_in(stage, done):
+    programs = re.findall(r'^#\$ "?([^\s"]+)"? ', done.stderr, re.MULTILINE)
+    return done.returncode == 128 + signal.SIGKILL and programs[-1].endswith(stage)
 
 
 def shrinkray(command, folder, options):
@@ -52,10 +54,10 @@ def shrinkray(command, folder, options):
     source, test = folder / command[-1], folder / "test.sh"
     test.write_text(SHRINKRAY_TEST.format(folder=shlex.quote(str(folder)), seconds=options.slow_time))
     test.chmod(0o755)
-    argv = [options.shrinkray, "--parallelism", JOBS, "--ui", "basic", "--timeout", "60", test, source]
+    argv = [options.shrinkray, "--parallelism", options.jobs, "--ui", "basic", "--timeout", "60", test, source]
     environment = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/local/cuda/bin"}
-    started = time.monotonic()
-    with subprocess.Popen(argv, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as process:
+    started, log = time.monotonic(), subprocess.DEVNULL
+    with subprocess.Popen(argv, cwd=folder, env=environment, stdout=log, stderr=log) as process:
         while process.poll() is None and time.monotonic() - started < options.shrinkray_limit:
             if 0 < source.stat().st_size <= options.goal:
                 break
@@ -73,12 +75,13 @@ def measure(case, folder, options):
         return
     symptom, source = report["symptom"], folder / "repro" / report["file_name"]
     reached = next((f"{it['seconds']} s" for it in report["history"] if it["size"] <= options.goal), "never")
-    reruns = [rerun(report, source) for _ in range(options.reruns)]
-    shown = sum(run is not None and run > symptom["threshold"] for run in reruns)
+    reruns = (rerun(report, source, symptom["threshold"])[1] for _ in range(options.reruns))
+    shown = sum(is_stopped_in(symptom["stage"], done) for done in reruns)
+    whole, done = rerun(report, source, 300)
     print(
         f"{case}: {report['original_size']:,} to {report['size']:,} bytes in {seconds:.0f} s and {report['trials']}",
         f"trials; {options.goal:,} bytes: {reached}; {symptom['stage']} over {symptom['threshold']} s in {shown} of",
-        f"{len(reruns)} reruns {[run and round(run, 1) for run in reruns]}",
+        f"{options.reruns} reruns; {'FAILS' if done.returncode else 'compiles'} in {whole:.0f} s",
         flush=True,
     )
     if options.keep:
@@ -92,6 +95,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=SLOW.split())
     parser.add_argument("--budget", default="5m")
+    parser.add_argument("--jobs", default="2")
     parser.add_argument("--slow-time", type=int, default=10, help="seconds")
     parser.add_argument("--reruns", type=int, default=5)
     parser.add_argument("--goal", type=int, default=1200, help="bytes")

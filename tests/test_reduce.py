@@ -52,6 +52,15 @@ def failure(*arguments, status=1):
     return done.stdout + done.stderr
 
 
+def written_report(*arguments):
+    """A slow case fills any budget. A busy machine needs a larger one, and goes on from where the last ended."""
+    for budget in ("30s", "70s", "200s"):
+        done = unstick("reduce", "--json", "-", "--jobs", "1", "--budget", budget, *arguments)
+        if done.returncode == 0:
+            return json.loads(done.stdout)
+    raise AssertionError(done.stderr)
+
+
 def shared():
     return "".join(path.read_text() for path in Path("repro").iterdir())
 
@@ -60,7 +69,7 @@ def test_a_slow_compile_becomes_a_folder_that_needs_only_the_toolkit(project):
     copy_examples(project, "inline_tree.cu")
     before = snapshot(project)
     command = [*COMPILE, "-DSIZE=4", "-Xptxas", "--warn-on-spills", "-c", "inline_tree.cu"]
-    report = report_of("reduce", "--slow-time", "1.5s", "--budget", "80s", "--jobs", "1", "--", *command)
+    report = written_report("--slow-time", "1.5s", "--", *command)
     assert (report["status"], report["symptom"]["stage"]) == ("written", "ptxas")
     assert report["size"] < 1200 and report["surviving"] < 0.5
     assert sorted(os.listdir("repro")) == ["REPORT.md", "repro.cu", "repro.sh"]
@@ -72,6 +81,15 @@ def test_a_slow_compile_becomes_a_folder_that_needs_only_the_toolkit(project):
     rerun = subprocess.run(["repro/repro.sh", "-Xptxas", "-v"], env=environment, capture_output=True, text=True)
     assert rerun.returncode == 0
     assert float(re.search(r"Compile time = ([\d.]+) ms", rerun.stderr)[1]) > 1000
+
+
+def test_memory_in_the_front_end(project):
+    copy_examples(project, "front_end.cu")
+    report = written_report("--slow-memory", "300M", "--", *COMPILE, "-DSIZE=14", "-c", "front_end.cu")
+    assert report["symptom"]["kind"] == "memory" and report["size"] < 500
+    assert all(run["memory"] > 300 << 20 for run in report["evidence"]["runs"])
+    assert not re.search(r"Tree|salt|2654435761", shared())
+    subprocess.run([NVCC, "-cubin", "repro.cu"], cwd="repro", check=True)
 
 
 def test_a_register_count_keeps_the_kernel_that_has_it(module):

@@ -106,6 +106,14 @@ def test_a_member_of_the_toolkit_keeps_its_name_beside_a_variable_of_that_name()
     assert hidden == laid_out(b"void f1(float4 v2) { int v3 = threadIdx.x + v2.x; std::min(v3, v3); }")
 
 
+def test_a_namespace_of_the_author_is_not_taken_for_the_toolkit():
+    for text, left in ((b"namespace acme::cuda { using ::secret; } ", [b"secret"]), (b"", [])):
+        text = laid_out(text + b"int f1 = cuda::secret;")
+        disguise = Disguise(Aliases(b""), is_ptx=False)
+        disguise.trust_lookups(text)
+        assert [name for name in disguise.unproven(text) if name != b"acme"] == left
+
+
 @pytest.mark.parametrize(
     ("flag", "plain"),
     [

@@ -32,12 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if (
-        options.json
-        and options.json != "-"
-        and Path(options.json).resolve().is_relative_to(Path(options.output).resolve())
-    ):
-        raise UsageError("the JSON report names your folders; write it outside --output")
+    for report_file in filter(None, (options.json, options.html)):
+        if report_file != "-" and Path(report_file).resolve().is_relative_to(Path(options.output).resolve()):
+            raise UsageError(f"{report_file} will name your folders; write it outside --output")
     with common.searching(options) as keywords:
         if not sys.stderr.isatty():
             keywords["progress"] = _log()

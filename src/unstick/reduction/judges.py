@@ -49,9 +49,9 @@ class CompileJudge:
     def __init__(self, bench: Bench, symptom: Symptom, other_compiler: str | None) -> None:
         self.symptom = symptom
         self._bench, self._other = bench, other_compiler
-        self._passing_weight = UNLIMITED  # of the lightest code that passed
         self.test_seconds = 0.0  # what the latest test that passed cost, even if the lab remembered it
         self._last_front: Outcome | None = None
+        self._passing_weight = UNLIMITED  # of the lightest code that passed
         self._failing_weight = 0.0  # code that is no heavier will not pass
 
     def stages_from(self, stage: str | None) -> list[str | None]:
@@ -89,7 +89,7 @@ class CompileJudge:
         if symptom.kind in (Kind.TIME, Kind.MEMORY):
             outcome = self._costed(program, bar, compiler, fresh)
         else:
-            cpu = 3 * symptom.threshold + 5 if symptom.kind == Kind.CRASH else UNLIMITED
+            cpu = 3 * symptom.threshold + 5 if symptom.kind == Kind.CRASH else self._longest_test
             request = Request(Scope.DEVICE, host_front_end=self._host)
             outcome = self._bench.run(program, request, Allowance(cpu), compiler, fresh)
         kernels, stage = outcome.products.kernels, symptom.stage or ""
@@ -100,7 +100,7 @@ class CompileJudge:
         else:
             figures = {Kind.TIME: seconds, Kind.MEMORY: memory, Kind.REGISTERS: registers, Kind.SPILLS: spills}
             shows = (outcome.finished or outcome.cut_off) and (figures[symptom.kind] or 0) >= bar
-        if shows and margin == symptom.margin:
+        if shows and margin == symptom.margin and not compiler:
             self.test_seconds = max(outcome.wall, outcome.cpu)
         return Measurement(shows, outcome.ending, seconds, memory, registers, spills, outcome.message)
 
@@ -118,6 +118,11 @@ class CompileJudge:
         if self._last_front:
             return 3 + _MOST_GROWTH * self._last_front.cpu
         return 10 + _OTHER_STAGES * self._bench.lab.options.slow_time
+
+    @property
+    def _longest_test(self) -> float:
+        """Where the symptom is not time, an edit that makes the compile hang must not take the whole budget."""
+        return 10 + _MOST_GROWTH * self.test_seconds if self.test_seconds else UNLIMITED
 
     def _front(self, program: Program, cpu: float, compiler: str | None = None) -> Outcome:
         return self._bench.run(program, Request(Scope.FRONT, host_front_end=self._host), Allowance(cpu), compiler)
@@ -138,7 +143,7 @@ class CompileJudge:
             return replace(before, stages=())
         lead = sum(cost.cpu for cost in before.stages if cost.stage != self.symptom.stage)
         request = Request(Scope.FRONT if self._in_front else Scope.DEVICE, host_front_end=self._host)
-        allowance = Allowance(1.02 * bar + 1.2 * lead + 0.1) if is_time else Allowance(UNLIMITED, 1.02 * bar)
+        allowance = Allowance(1.02 * bar + 1.2 * lead + 0.1) if is_time else Allowance(self._longest_test, 1.02 * bar)
         outcome = self._bench.run(program, request, allowance, compiler, fresh)
         short = bar - outcome.cpu_of(self.symptom.stage or "")
         if is_time and outcome.ending == Ending.OUT_OF_TIME and short > 0:  # the earlier stages took longer this time

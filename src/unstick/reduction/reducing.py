@@ -72,8 +72,11 @@ def _new_state(lab: Lab, wish: Wish) -> State:
     if target.unit.source.endswith(".ptx") or not wish.as_ptx:
         recipe = command.recipe_for(capture, target.unit, target.symptom.stage)
         return State(target, recipe, capture.files[target.unit.source] if recipe.is_ptx else b"")
-    if target.symptom.stage not in (None, "ptxas"):
-        raise UsageError(f"--as ptx cannot show this: it happens in {target.symptom.stage}, before there is PTX")
+    symptom = target.symptom
+    if symptom.kind == Kind.TIME and symptom.stage == "cicc":  # `why` may have stopped there, short of a slower ptxas
+        target = replace(target, symptom=replace(symptom, stage="ptxas"))
+    elif symptom.stage not in (None, "ptxas"):
+        raise UsageError(f"--as ptx cannot show this: it happens in {symptom.stage}, not in ptxas")
     with tempfile.TemporaryDirectory(prefix="unstick-") as scratch:
         recipe = command.ptxas_recipe(capture, target.unit, scratch)
     built = checked(lab.run(Trial(Request(Scope.FRONT, target.unit, keep=True), Allowance(lab.time_left))))
@@ -91,6 +94,9 @@ class _Reduction:
         if not state.original and not self._recipe.is_ptx:
             lab.options.progress("folding in the headers")
             state.original = fold(lab.capture, self._recipe, state.target.unit.source, self._complaint_about)
+        if wish.kernel and os.fsencode(names.template(wish.kernel).rpartition("::")[2]) not in state.original:
+            raise UsageError(f"{state.target.unit.source} has no kernel called {wish.kernel}")
+        store.save(state)
         aliases = Aliases(b"\n".join((state.original, *lab.capture.files.values())), dict(state.aliases))
         self._disguise = Disguise(aliases, self._recipe.is_ptx, keep)
         self._judge = self._new_judge()
@@ -138,6 +144,7 @@ class _Reduction:
         started = time.monotonic()
         start = next(filter(judge.test, reversed(state.adopted)), None)
         if start:
+            state.exhausted &= start == state.adopted[-1]
             del state.adopted[state.adopted.index(start) :]
         elif not (start := find_start(judge, self._disguise, self._slices(), self._recipe.optional)):
             if self._bench.lab.over:
@@ -145,6 +152,8 @@ class _Reduction:
             if self._wish.script:
                 advice = "It gets the file's path as $1, runs in that file's folder, and must exit 0 for the problem."
                 raise NothingToReduceError(f"The test fails on your code, folded into one file. {advice}")
+            if self._wish.as_ptx:
+                raise NothingToReduceError("ptxas alone does not show the problem; try without --as ptx.")
             raise NothingToReduceError("With its headers folded into one file, the code no longer shows the problem.")
         seconds = time.monotonic() - started
         if isinstance(judge, CompileJudge):

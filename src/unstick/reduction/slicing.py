@@ -41,12 +41,12 @@ def _plain(kernel: str | None) -> bytes:
 
 def _users(found: list[Declaration], leads: set[bytes]) -> list[Declaration]:
     """What mentions these names, and for a template or an inline function, what mentions that."""
-    users: list[Declaration] = []
-    while more := [it for it in found if not leads.isdisjoint(it.words) and not any(it is user for user in users)]:
-        users += more
+    users: dict[int, Declaration] = {}
+    while more := [it for it in found if not leads.isdisjoint(it.words) and it.start not in users]:
+        users |= {declaration.start: declaration for declaration in more}
         lazy = (it for it in more if it.is_class or not {b"template", b"inline", b"static"}.isdisjoint(it.head))
         leads = leads.union(*(declaration.names for declaration in lazy))
-    return users
+    return list(users.values())
 
 
 def _reached(

@@ -18,6 +18,7 @@ _DIRECTIVE = re.compile(rb"^#pragma[^\n]*|^#\w+", re.MULTILINE)
 _DEFINE = re.compile(rb"^#define (\w+(?:\([^)]*\))?)", re.MULTILINE)
 _CONSTRAINT = re.compile(rb'"(?:[=+&%]*[a-zA-Z]?|\d|memory|cc)"')
 _LOOKED_UP = re.compile(rb"(?<![\w:.>])(?:%s)::(\w+)" % b"|".join(LIBRARY_NAMESPACES))
+_NAMESPACE = re.compile(rb"\bnamespace ([\w: ]+)[{=]")
 _ASM = (b"asm", b"__asm", b"__asm__")
 _BEFORE_A_TYPE = {b"struct", b"class", b"union", b"enum", b"typename", b"using", b"namespace"}
 _DECLARERS = tree_sitter.Query(
@@ -34,7 +35,6 @@ _DECLARERS = tree_sitter.Query(
     (labeled_statement label: (_) @name)
     (enumerator name: (_) @member)
     (alias_declaration name: (_) @member)
-    (namespace_definition name: (namespace_identifier) @member)
     (_ name: (type_identifier) @member body: (_))
     """,
 )
@@ -65,7 +65,7 @@ def survey_code(text: bytes) -> Survey:
     survey.tables = _tables(listed, closes)
     _add_declared(survey, text)
     # The compiler looks these up at once, even in a template. It may never see those in a macro.
-    if survey.declared.isdisjoint(LIBRARY_NAMESPACES):
+    if LIBRARY_NAMESPACES.isdisjoint(survey.declared):
         survey.looked_up = set(_LOOKED_UP.findall(re.sub(rb"(?m)^#.*|%s" % STRING, b"", text)))
     return survey
 
@@ -118,5 +118,6 @@ def _add_declared(survey: Survey, text: bytes) -> None:
     declarers = tree_sitter.QueryCursor(_DECLARERS).captures(source.root)
     survey.members = set(map(source.of, declarers.get("member", [])))
     survey.members.update(*(declaration.names for declaration in flattened(declarations(text), into_classes=True)))
+    survey.members.update(WORD.findall(b" ".join(_NAMESPACE.findall(text))))
     survey.declared |= survey.members | set(map(source.of, declarers.get("name", [])))
     survey.declared.update(WORD.findall(b" ".join(_DEFINE.findall(text))))

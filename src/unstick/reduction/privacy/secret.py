@@ -105,8 +105,8 @@ def value_of(spelled: bytes) -> float | None:
 
 
 def is_distinctive(value: float) -> bool:
-    """All but powers of two, masks, and numbers of one or two digits times a modest power of ten."""
-    if not value or math.isinf(value) or math.frexp(value)[0] == 0.5:
+    """All but powers of two and their triples, masks, and numbers of one or two digits times a modest power of ten."""
+    if not value or math.isinf(value) or math.frexp(value)[0] in (0.5, 0.75):
         return False
     if isinstance(value, int) and (set(f"{value:x}") <= {"0", "f"} or value & (value + 1) == 0):
         return False

@@ -53,11 +53,14 @@ _HEADER = re.compile(
     r"|math_constants|math_functions|vector_functions|vector_types|opencl-c|opencl-c-base"
     r"|cuda_(?:awbarrier|bf16|fp16|fp4|fp6|fp8|pipeline|profiler_api|runtime|runtime_api))\.h"
 )
-_HEADER_FOLDERS = ("thrust/", "cub/", "cuda/", "cooperative_groups/", "nvtx3/", "hip/", "hipcub/", "rocprim/")
+# Projects have folders called cuda and hip of their own.
+_LIBRARY_HEADER = re.compile(
+    r"(?:thrust|cub|cooperative_groups|nvtx3|hipcub|rocprim)/[\w/]+\.\w+|cuda/[\w/]+|hip/hip_\w+\.h"
+)
 
 
 def is_public_header(name: str) -> bool:
-    return bool(_HEADER.fullmatch(name)) or (name.startswith(_HEADER_FOLDERS) and ".." not in name)
+    return bool(_HEADER.fullmatch(name) or _LIBRARY_HEADER.fullmatch(name))
 
 
 def is_public_pragma(words: bytes) -> bool:
