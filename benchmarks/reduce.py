@@ -36,17 +36,19 @@ def reduce(command, folder, options):
     return seconds, json.loads(done.stdout or "null"), done.stderr
 
 
-def rerun(report, source, limit):
-    """Compiles in an empty folder, without unstick. The kernel ends any stage that takes `limit` seconds of CPU."""
+def rerun(report, source, count):
+    """In an empty folder, without unstick: how often the kernel had to end the stage at the threshold of CPU time."""
+    stage, command = report["symptom"]["stage"], report["command"]
     with tempfile.TemporaryDirectory() as empty:
         shutil.copy(source, empty)
-        limited = ["bash", "-c", f'ulimit -c 0 -t {math.ceil(limit)}; exec "$@"', "-", *report["command"], "-v"]
-        return timed(limited, empty)
-
-
-def is_stopped_in(stage, done):
-    programs = re.findall(r'^#\$ "?([^\s"]+)"? ', done.stderr, re.MULTILINE)
-    return done.returncode == 128 + signal.SIGKILL and programs[-1].endswith(stage)
+        seconds, whole = timed([*command, "-v", "--keep"], empty)
+        steps = re.findall(r"(?m)^#\$ (.*)", whole.stderr)
+        settings = [f"export {shlex.quote(step)}" for step in steps if re.match(r"\w*PATH=", step)]
+        guilty = next((step for step in steps if re.match(rf'"?(\S*/)?{re.escape(stage)}"? ', step)), "false")
+        limit = f"ulimit -c 0 -t {math.ceil(report['symptom']['threshold'])}"
+        limited = ["bash", "-c", "\n".join([*settings, limit, f"exec {guilty}"])]
+        shown = sum(timed(limited, empty)[1].returncode == -signal.SIGKILL for _ in range(count))
+    return shown, "FAILS" if whole.returncode else f"compiles in {seconds:.0f} s"
 
 
 def shrinkray(command, folder, options):
@@ -75,13 +77,11 @@ def measure(case, folder, options):
         return
     symptom, source = report["symptom"], folder / "repro" / report["file_name"]
     reached = next((f"{it['seconds']} s" for it in report["history"] if it["size"] <= options.goal), "never")
-    reruns = (rerun(report, source, symptom["threshold"])[1] for _ in range(options.reruns))
-    shown = sum(is_stopped_in(symptom["stage"], done) for done in reruns)
-    whole, done = rerun(report, source, 300)
+    shown, whole = rerun(report, source, options.reruns)
     print(
         f"{case}: {report['original_size']:,} to {report['size']:,} bytes in {seconds:.0f} s and {report['trials']}",
         f"trials; {options.goal:,} bytes: {reached}; {symptom['stage']} over {symptom['threshold']} s in {shown} of",
-        f"{options.reruns} reruns; {'FAILS' if done.returncode else 'compiles'} in {whole:.0f} s",
+        f"{options.reruns} reruns; {whole}",
         flush=True,
     )
     if options.keep:

@@ -68,7 +68,7 @@ class Bench:
             if not self._taming and self._searches_left:
                 outcomes = ((way, self._outline(program, way)) for way in _TAMINGS)
                 self._taming = next((way for way, outcome in outcomes if outcome.finished), None)
-                self._searches_left -= self._outline(program, _TAMINGS[-1]).ending != Ending.REJECTED
+                self._searches_left -= not self._taming and self._outline(program, _TAMINGS[-1]).cut_off
         outcome = self._outline(program, self._taming or _TAMINGS[-1])
         self.parse_seconds = outcome.wall
         return outcome

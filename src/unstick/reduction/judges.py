@@ -21,7 +21,7 @@ from unstick.units import UNLIMITED
 _RESOURCES = (Kind.REGISTERS, Kind.SPILLS)
 _SAME_WEIGHT, _MOST_GROWTH = 0.93, 3
 _GLIMPSE = 0.25  # of the time that a test takes
-_OTHER_STAGES = 4  # what the stages before the guilty one may cost, in thresholds
+_OTHER_STAGES = 2  # what the stages before the guilty one may cost, in thresholds
 _CURED = 0.5  # the share of the threshold that the other toolkit must stay under
 
 
@@ -58,6 +58,11 @@ class CompileJudge:
         """This stage, and those after it."""
         names = [cost.stage for cost in self._bench.stages(Scope.DEVICE)]
         return [stage, *(names[names.index(stage) + 1 :] if stage in names else names)]
+
+    def stuck_earlier(self, program: Program) -> str | None:
+        """A stage before the symptom's that is too slow to get past, and so is the problem itself."""
+        front = None if self._in_front else self._front(program, self._patience)
+        return front.stages[-1].stage if front and front.cut_off and front.device_stages else None
 
     def glance(self, program: Program, scaled: bool) -> Hunch:
         if self.symptom.kind not in (Kind.TIME, Kind.MEMORY):

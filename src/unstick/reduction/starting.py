@@ -33,13 +33,15 @@ def find_start(judge: Judge, disguise: Disguise, texts: Iterable[bytes], flags: 
     for variants in slices:
         for program in variants:
             misses = []
+            judge.symptom = asked
+            asked = replace(asked, stage=judge.stuck_earlier(program) or asked.stage)
             # `why` stops in the stage that crosses the threshold, and the guilty kernel's cost may lie in a later one.
             for stage in judge.stages_from(asked.stage):
                 judge.symptom = replace(asked, stage=stage)
                 if judge.test(program):
                     return program
                 measured = judge.measure(program, asked.margin)  # the lab remembers it
-                if measured.ending != Ending.FINISHED:
+                if measured.ending not in (Ending.FINISHED, Ending.OUT_OF_TIME):
                     break
                 misses.append(
                     _Miss(measured.seconds if asked.kind == Kind.TIME else measured.memory, judge.symptom, program)
