@@ -13,12 +13,19 @@ if TYPE_CHECKING:
     from unstick.api.compare import compare as compare
     from unstick.api.fix import fix as fix
     from unstick.api.guard import guard as guard
+    from unstick.api.hooks import guard_cupy as guard_cupy
+    from unstick.api.hooks import guard_pyopencl as guard_pyopencl
+    from unstick.api.library_builds import BuildStoppedError as BuildStoppedError
+    from unstick.api.library_builds import build_opencl as build_opencl
+    from unstick.api.library_builds import compile_nvrtc as compile_nvrtc
     from unstick.api.reduce import reduce as reduce
     from unstick.api.why import why as why
 else:
-    _VERBS = ("guard", "why", "fix", "reduce", "compare", "check", "build")
+    _MODULES = {verb: verb for verb in ("guard", "why", "fix", "reduce", "compare", "check", "build")}
+    _MODULES |= dict.fromkeys(("build_opencl", "compile_nvrtc", "BuildStoppedError"), "library_builds")
+    _MODULES |= dict.fromkeys(("guard_pyopencl", "guard_cupy"), "hooks")
 
     def __getattr__(name):
-        if name not in _VERBS:
+        if name not in _MODULES:
             raise AttributeError(f"module 'unstick' has no attribute {name!r}")
-        return getattr(__import__(f"unstick.api.{name}", fromlist=[name]), name)
+        return getattr(__import__(f"unstick.api.{_MODULES[name]}", fromlist=[name]), name)

@@ -45,6 +45,7 @@ class Routine(Struct, frozen=True, array_like=True):
     calls: list[Call]
     loops: list[Loop]  # outer loops come before the loops inside them
     never_inlined: bool = False
+    inlined_up_to: int | None = None  # the size past which the compiler keeps it out of line by itself
 
 
 Outline = dict[str, Routine]

@@ -14,7 +14,7 @@ from unstick.blame.suspect import Suspect
 from unstick.errors import UnstickError
 from unstick.source.syntax import Project
 from unstick.toolchains.base import Request, Scope, Unit
-from unstick.toolchains.launch import HOST_COMPILER, HOST_FRONT_END
+from unstick.toolchains.launch import CLANG_STAGES, HOST_COMPILER, HOST_FRONT_END
 from unstick.trials.lab import Lab
 from unstick.trials.records import Allowance, Ending, Outcome, Trial
 from unstick.units import duration
@@ -126,7 +126,8 @@ def _case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, O
     outcome = measuring.result()[unit]
     last = outcome.stages[-1:]
     unsettled = outcome.ending == Ending.OUT_OF_TIME and any(cost.cpu > last[0].cpu for cost in outcome.stages)
-    if unsettled and outcome.products.weights and not any(suspect.finding.growth for suspect in suspects):
+    in_last_stage = outcome.products.weights or any(cost.stage == CLANG_STAGES[-1] for cost in last)
+    if unsettled and in_last_stage and not any(suspect.finding.growth for suspect in suspects):
         # Nothing else tells whether the last stage will outlast the one before it.
         longer = baseline.measure(lab, unit, bool(outcome.cpu_of(HOST_FRONT_END)), patience=1.1)
         outcome = measuring.result()[unit] = outcome if longer.ending == Ending.CANCELLED else longer

@@ -3,7 +3,7 @@
 import math
 
 from unstick.blame.records import MOST_COUNTED, Growth
-from unstick.trials.records import Outcome
+from unstick.trials.records import Ending, Outcome
 
 _NOISE = 0.05  # seconds
 _TRUSTED = 0.5  # a slope from times this short counts for half
@@ -30,6 +30,8 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
             fraction, largest = ran[-1]
             grown = (largest.memory_of(stage) - floor.memory_of(stage)) / fraction
             memory = max(memory, floor.memory_of(stage) + grown)
+    if baseline.ending == Ending.OUT_OF_TIME and sum(seconds.values()) < 1.01 * baseline.device_cpu:
+        return None  # the samples foresee less than has been seen already
     stage = max(seconds, key=seconds.__getitem__)
     return Growth(stage, round(2 ** powers[stage], 1), sum(seconds.values()), min(int(memory), MOST_COUNTED))
 

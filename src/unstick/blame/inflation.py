@@ -106,7 +106,8 @@ def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list
         located(finding, model.project, place),
         _edits(model, cure.cuts),
         cuts.describe(model, cure.cuts),
-        smaller=_smaller(model, shapes[root].size, kernel, plans),
+        # Without calls a cure empties the function, which leaves no smaller case of the same kind.
+        smaller=_smaller(model, shapes[root].size, kernel, plans) if model.project.dialect.has_calls else (),
         function=model.function(symbol),
         model=model,
         plans=plans,

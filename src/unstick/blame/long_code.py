@@ -27,7 +27,7 @@ def suspects(project: Project) -> Iterator[Suspect]:
 
 
 def is_heavy(suspect: Suspect, model: Model, slow_time: float) -> bool:
-    """Whether a long function's statements, with what they call but before its loops are unrolled, are a lot of code."""
+    """Whether its statements, with what they call but before its loops are unrolled, are a lot of code."""
     for symbol, routine in model.outline.items():
         if model.function(symbol) == suspect.function:
             called = (model.uncut[call.callee].size for call in routine.calls if call.callee in model.uncut)

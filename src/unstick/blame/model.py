@@ -137,7 +137,8 @@ class Model:
                 work[call.loop] += callee.work * (not self.outline[call.callee].never_inlined)
                 overhead[call.loop] += callee.overhead + CALL_TIME * (call.callee in outlined)
                 called |= callee.called
-            if callee and call.callee not in outlined and call.callee not in self._kept_out:
+            fits = callee and callee.size <= (self.outline[call.callee].inlined_up_to or callee.size)
+            if callee and fits and call.callee not in outlined and call.callee not in self._kept_out:
                 size[call.loop] += callee.size
             else:
                 size[call.loop] += CALL_SIZE

@@ -3,6 +3,7 @@
 import os
 
 from unstick import storage
+from unstick.builds import library_calls
 from unstick.guarding import enclosing, interception
 from unstick.process.child import GUARDED
 
@@ -21,4 +22,4 @@ def environment_for(build: enclosing.Build) -> dict[str, str]:
     # Written out, since a program with an environment of its own may have another home.
     environment["UNSTICK_CACHE"] = os.path.abspath(storage.cache_directory(""))
     environment["UNSTICK_STATE"] = os.path.abspath(storage.state_directory(""))
-    return interception.intercepting(environment)
+    return interception.intercepting(environment | library_calls.variables(build))

@@ -8,13 +8,12 @@ from collections import defaultdict
 
 from unstick.errors import UnstickError
 from unstick.guarding import enclosing
+from unstick.guarding.interception import DEFERRED, LIBRARY_CALLS
 from unstick.process.child import send_each
 from unstick.process.procfs import read_process
 from unstick.process.supervise import Stop
 from unstick.toolchains.launch import LIBRARY_STAGES
 from unstick.units import UNLIMITED, duration, size
-
-FOLDER, DEFERRED = "UNSTICK_LIBRARY_CALLS", "UNSTICK_BUILD_DEFERRED_CODE"
 
 _SUFFIX = ".call"
 _LIMITS = {Stop.TIME: "time", Stop.MEMORY: "memory"}
@@ -22,7 +21,7 @@ _LIMITS = {Stop.TIME: "time", Stop.MEMORY: "memory"}
 
 def variables(build: enclosing.Build) -> dict[str, str]:
     is_limited = min(build.compile_time, build.compile_memory) < UNLIMITED
-    return {FOLDER: build.folder} | ({DEFERRED: "1"} if is_limited else {})
+    return {LIBRARY_CALLS: build.folder} | ({DEFERRED: "1"} if is_limited else {})
 
 
 class _Call:

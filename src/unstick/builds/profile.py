@@ -117,7 +117,7 @@ def _compile(record: Record, began: float) -> Compile:
 def _status(ran: Ran, compiles: list[Compile]) -> int:
     """A build that failed because a compile met a limit ends with that limit's status, and not with make's 2."""
     limits = [STATUS[compile.stop] for compile in compiles if compile.stop and compile.stop in STATUS]
-    return limits[0] if limits and ran.status > 0 and not ran.stop else ran.status
+    return limits[0] if limits and ran.status and not ran.stop else ran.status
 
 
 def _explanation(ran: Ran, limits: Limits) -> str:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from unstick.builds.census import Census, is_intercepted
 from unstick.builds.environment import environment_for
+from unstick.builds.library_calls import LibraryCalls
 from unstick.builds.snapshot import Active, Snapshot
 from unstick.guarding import enclosing
 from unstick.guarding.compile import STATUS
@@ -66,7 +67,7 @@ class _Warden:
         self, build: enclosing.Build, share: Share, child: Child, relay: Relay, watch: Callable[[Snapshot], None] | None
     ) -> None:
         self._build, self._share, self._child, self._relay, self._watch = build, share, child, relay, watch
-        self._census = Census()
+        self._census, self._library_calls = Census(), LibraryCalls(build)
         self._began = child.started
         self._folder = build.folder
         self._records: list[bytes] = []
@@ -76,6 +77,7 @@ class _Warden:
     def see_through(self, max_time: float) -> Ran:
         try:
             stop = self._supervise(max_time)
+            self._library_calls.close(stop)
             largest = max(self._census.rest, key=lambda process: process.memory, default=None) if stop else None
             if stop:
                 self._end(signal.SIGTERM, killed=largest if stop in (Stop.MEMORY, Stop.HOST_MEMORY) else None)
@@ -111,6 +113,7 @@ class _Warden:
                 self._asked_to_end = True
                 self._end(number)
             self._relay.tend_terminal()
+            self._library_calls.poll()
             self._collect()
             self._note(compiles)
             # While compiles run it is they that are near the limit, and this need not look as often.

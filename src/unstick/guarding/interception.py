@@ -13,13 +13,18 @@ from unstick.process.child import GUARDED
 from unstick.process.procfs import read_text
 from unstick.toolchains import launch
 
+# For library_calls.c: where it writes, and whether it has a driver generate at once the code that it would put off.
+LIBRARY_CALLS, DEFERRED = "UNSTICK_LIBRARY_CALLS", "UNSTICK_DEFERRED_CODE"
 # The build's session. Inside it, these variables follow the library into any environment that lacks them.
 SESSION = "UNSTICK_SESSION"
-_CARRIED = (SESSION, enclosing.VARIABLE, GUARDED, "UNSTICK_RUNTIME", "UNSTICK_CACHE", "UNSTICK_STATE", "ASAN_OPTIONS")
+_CARRIED = (
+    *(SESSION, enclosing.VARIABLE, GUARDED, "UNSTICK_RUNTIME", "UNSTICK_CACHE", "UNSTICK_STATE", "ASAN_OPTIONS"),
+    *(LIBRARY_CALLS, DEFERRED, "OPENCL_LAYERS"),
+)
 _PASS_ONCE = "UNSTICK_PASS_ONCE"
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 SCRIPT = os.path.join(_PACKAGE, "cli", "intercepted.py")
-_SOURCES = [os.path.join(_PACKAGE, "guarding", name) for name in ("intercept.c", "carry.c")]
+_SOURCES = [os.path.join(_PACKAGE, "guarding", name) for name in ("intercept.c", "carry.c", "library_calls.c")]
 _FLAGS = ("-shared", "-fPIC", "-O1", "-w", "-nostdlib", "-fno-builtin", "-fno-stack-protector")
 _LINKED = ("-Wl,--no-as-needed", "-ldl")  # for dlsym, before glibc 2.34
 
@@ -29,6 +34,8 @@ def intercepting(environment: Mapping[str, str]) -> dict[str, str]:
     library = _library()
     preloaded = environment.get("LD_PRELOAD", "").replace(":", " ").split()
     changes = {"LD_PRELOAD": " ".join([*(path for path in preloaded if path != library), library])}
+    layers = environment.get("OPENCL_LAYERS", "").split(":")
+    changes["OPENCL_LAYERS"] = ":".join([*(path for path in layers if path and path != library), library])
     # AddressSanitizer refuses to start behind a preloaded library, though this one leaves memory alone.
     options = environment.get("ASAN_OPTIONS", "")
     if "verify_asan_link_order" not in options:
@@ -58,6 +65,8 @@ def _library() -> str:
         "GUARDED": (GUARDED,),
         "PASS_ONCE": (_PASS_ONCE,),
         "SESSION": (SESSION,),
+        "LIBRARY_CALLS": (LIBRARY_CALLS,),
+        "DEFERRED": (DEFERRED,),
         "CARRIED": _CARRIED,
     }
     folder = _folder()

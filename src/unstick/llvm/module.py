@@ -50,6 +50,11 @@ class Module:
         marked = (it.symbol for it in self.functions.values() if it.symbol in annotated or _KERNEL.search(it.header))
         return [symbol for symbol in marked if not symbol.startswith(KERNEL_BODY)]
 
+    def is_always_inlined(self, function: Function) -> bool:
+        """Its attributes are repeated in a comment on the line before it."""
+        header = function.start - len(function.header)
+        return b"alwaysinline" in self.text[self.text.rfind(b"\n", 0, header) : header]
+
     def lines(self, function: Function) -> list[bytes]:
         return self.text[function.start : function.end].split(b"\n")
 

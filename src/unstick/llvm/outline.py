@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
+from msgspec.structs import replace
+
 from unstick.llvm.module import CALL, DEBUG, KERNEL_BODY, Module
 from unstick.llvm.values import Frame, Values
 from unstick.outline import NO_LOOP, Call, Loop, Outline, Place, Routine, Work
@@ -15,6 +17,9 @@ _FREE = set(
 )
 _EXPANSIONS = {b"fdiv": 10, b"frem": 20, **dict.fromkeys((b"sdiv", b"udiv", b"srem", b"urem"), 25)}
 _BY_A_CONSTANT = 4
+# About where the inliner stops, in instructions. It goes much further to keep a caller's array out of memory.
+_INLINED, _INLINED_WITH_ARRAYS = 1500, 15_000
+_POINTER = re.compile(rb"[( ]ptr |\* ")
 # What a function that is only declared will become, once the driver has linked its own library.
 _BUILT_INS = (
     (re.compile(r"llvm\.(?:lifetime|dbg|assume)"), 0),
@@ -29,8 +34,11 @@ _LATCH = re.compile(rb"  br .*?label %([\w.]+).*!llvm\.loop !(\d+)")
 _NODE = re.compile(rb"!(\d+)")
 
 
-def read_outline(text: bytes, original: Callable[[str], str] = str) -> Outline:
-    """Of the kernels and what they reach: a library of helpers can be far larger than that."""
+def read_outline(text: bytes, original: Callable[[str], str] = str, inlines_all: bool = True) -> Outline:
+    """Of the kernels and what they reach: a library of helpers can be far larger than that.
+
+    Without `inlines_all`, LLVM's inliner decides by its costs for a GPU.
+    """
     module = Module(text, original)
     frames: dict[str, Frame] = {}
     waiting = list(module.kernels)
@@ -40,7 +48,15 @@ def read_outline(text: bytes, original: Callable[[str], str] = str) -> Outline:
             frames[symbol] = Frame(module, function)
             waiting += {_callee(name): None for name in CALL.findall(text, function.start, function.end)}
     values, kernels = Values(frames), set(module.kernels)
-    return {symbol: _routine(module, symbol, symbol in kernels, frames, values) for symbol in frames}
+    outline = {symbol: _routine(module, symbol, symbol in kernels, frames, values) for symbol in frames}
+    uses = Counter(call.callee for routine in outline.values() for call in routine.calls)
+    for symbol, frame in frames.items():
+        if not inlines_all and uses[symbol] > 1 and not module.is_always_inlined(frame.function):
+            takes_pointer = _POINTER.search(frame.function.header)
+            outline[symbol] = replace(
+                outline[symbol], inlined_up_to=_INLINED_WITH_ARRAYS if takes_pointer else _INLINED
+            )
+    return outline
 
 
 def _callee(name: bytes) -> str:

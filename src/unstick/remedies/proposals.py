@@ -5,7 +5,16 @@ import shlex
 
 from unstick.blame.diagnose import Case
 from unstick.blame.records import Cause
-from unstick.remedies import calls_and_loops, comparisons, const_chain, initialiser, maths_wrappers, rolling, splitting
+from unstick.remedies import (
+    calls_and_loops,
+    comparisons,
+    const_chain,
+    initialiser,
+    maths_wrappers,
+    repeated_calls,
+    rolling,
+    splitting,
+)
 from unstick.remedies.candidate import Candidate, Remedy, combined
 from unstick.remedies.speed import SAME_SPEED
 from unstick.source.edits import ConflictError
@@ -16,6 +25,7 @@ from unstick.trials.records import Change, Ending
 
 REMEDIES: tuple[Remedy, ...] = (
     calls_and_loops,
+    repeated_calls,
     const_chain,
     initialiser,
     rolling,

@@ -5,7 +5,7 @@ import math
 import time
 
 from unstick.blame.diagnose import Diagnosis
-from unstick.remedies import other_toolkits, patch, proposals
+from unstick.remedies import other_toolkits, patch, proposals, split_points
 from unstick.remedies.candidate import combined
 from unstick.remedies.contest import Contest, Entry
 from unstick.remedies.finals import Finals
@@ -47,6 +47,7 @@ def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[Fix
     edits = best.candidate.change.edits if best else ()
     root = patch.tree_root(capture, {edit.path for entry in entries for edit in entry.candidate.change.edits})
     notes = [note for note in lab.notes if note not in diagnosis.report.notes]
+    notes += [note for case in diagnosis.cases for note in split_points.advice(case)]
     report = FixReport(
         verdict=diagnosis.report.verdict,
         best=as_fix(lab, best, root) if best else None,

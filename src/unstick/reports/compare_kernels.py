@@ -50,7 +50,7 @@ def _limiter(kernel: Resources) -> str:
 
 
 _COLUMNS: dict[str, Callable[[Resources], str]] = {
-    "registers": lambda it: str(it.registers),
+    "registers": lambda it: str(it.registers or ""),
     "scalar": lambda it: str(it.scalar_registers or ""),
     "spill st/ld": lambda it: (
         f"{it.spill_stores:,}/{it.spill_loads:,}" + f" +{it.callee_spills:,}" * bool(it.callee_spills)

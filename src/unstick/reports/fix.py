@@ -79,7 +79,7 @@ def _cells(report: FixReport, figures: Figures) -> tuple[str, ...]:
     return (
         bound + duration(figures.seconds),
         bound + size(figures.memory),
-        str(kernel.registers if kernel else "unknown"),
+        str((kernel and kernel.registers) or "unknown"),
         spills,
     )
 

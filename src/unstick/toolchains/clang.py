@@ -78,7 +78,7 @@ def build(job: Job) -> None:
     same_source = (it for it in compiles if not wanted or job.original_path(it.source) == wanted.source)
     device = max(same_source, key=lambda it: wanted is not None and it.arch == wanted.arch)
     if job.request.scope == Scope.OUTLINE:
-        outline(job, device.of_source(*OUTLINE_OPTIONS))
+        outline(job, device.of_source(*OUTLINE_OPTIONS), device.inlines_all)
     elif job.request.scope == Scope.TEMPLATES:
         _list_templates(job, device)
     else:
@@ -89,10 +89,10 @@ def build(job: Job) -> None:
             _last_stage(job, device, prepared)
 
 
-def outline(job: Job, argv: Sequence[str], stage: str = FRONT_END) -> None:
+def outline(job: Job, argv: Sequence[str], inlines_all: bool = True) -> None:
     """`argv` is a `clang -cc1` command with OUTLINE_OPTIONS."""
-    job.run([*argv, "-w", "-o", ir := job.output_path("outline.ll")], stage)
-    job.products.outline = read_outline(Path(ir).read_bytes(), job.original_path)
+    job.run([*argv, "-w", "-o", ir := job.output_path("outline.ll")], FRONT_END)
+    job.products.outline = read_outline(Path(ir).read_bytes(), job.original_path, inlines_all)
 
 
 def flag_changes(survey: Survey) -> list[FlagChange]:

@@ -54,6 +54,11 @@ class Compile(NamedTuple):
         return Dialect("opencl", has_calls=not self.triple.startswith("r600"))
 
     @property
+    def inlines_all(self) -> bool:
+        """Whatever its size. ptxas does so itself, and an older hipcc asks for it."""
+        return not self.triple.startswith("amdgcn") or "-amdgpu-function-calls=false" in self.argv
+
+    @property
     def libraries(self) -> list[str]:
         return self._values(_LINKS_A_LIBRARY)
 
