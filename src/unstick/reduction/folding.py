@@ -7,7 +7,9 @@ of them at once, and the files are read again until every guess was right.
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from unstick.errors import UnstickError
 from unstick.reduction.command import Recipe
@@ -35,18 +37,18 @@ _MOST_ROUNDS, _DEEPEST = 40, 200
 def fold(capture: Capture, recipe: Recipe, source: str, complaint_about: Callable[[bytes], str]) -> bytes:
     """`complaint_about` compiles a text and returns the compiler's message."""
     guesses: dict[tuple[int, bytes], bool] = {}
+    files = _Files(capture, recipe)
     for _ in range(_MOST_ROUNDS):
-        reading = _Reading(capture, recipe, guesses)
-        text = reading.read(source)
+        reading = _Reading(files, guesses, source)
         if not reading.questions:
-            return text
+            return reading.text()
         message = complaint_about(reading.questionnaire())
         told = _ANSWERS.search(message)
         if not told:
             raise UnstickError(f"cannot fold the headers of {source} into one file. The compiler says:\n{message}")
         answers = dict(zip(reading.questions, (bit == "1" for bit in told[1].replace(" ", "")), strict=True))
         if answers == reading.questions:
-            return text
+            return reading.text()
         guesses = {(-1, condition): answer for (_, condition), answer in answers.items()} | guesses | answers
     raise UnstickError(f"cannot settle the #if lines of {source}")
 
@@ -63,26 +65,82 @@ def logical(text: bytes) -> bytes:
     return _LEXEME.sub(replacement, re.sub(rb"\\[ \t]*\n", b"", text))
 
 
-class _Reading:
-    """One pass over the files, on one set of guesses."""
+class _Line(NamedTuple):
+    """A directive, and the text before it."""
 
-    def __init__(self, capture: Capture, recipe: Recipe, guesses: dict[tuple[int, bytes], bool]) -> None:
-        self._capture, self._recipe, self._guesses = capture, recipe, guesses
+    before: bytes
+    word: bytes
+    rest: bytes
+
+
+class _Files:
+    """What is the same on every reading. A library's headers are included thousands of times."""
+
+    def __init__(self, capture: Capture, recipe: Recipe) -> None:
+        self.capture, self.recipe = capture, recipe
+        self.lines, self.find = cache(self._lines), cache(self._find)
+
+    def _lines(self, path: str) -> list[_Line]:
+        text = self.capture.files.get(path)
+        return _lines_of(Path(path).read_bytes() if text is None else text)
+
+    def _find(self, name: str, includer: str, is_local: bool, is_next: bool) -> str | None:
+        """The file to fold in. The reproducer may need nothing but the toolkit, so libraries are folded in too."""
+        capture = self.capture
+        folders = [os.path.dirname(includer)] * is_local + list(self.recipe.folders)
+        searched = [os.path.realpath(os.path.join(folder, name)) for folder in folders]
+        reads = (path for path in capture.survey.reads if path.endswith(f"/{name}"))
+        elsewhere = [os.path.realpath(os.path.join(capture.command.directory, path)) for path in sorted(reads, key=len)]
+        searched = searched[searched.index(includer) + 1 :] if is_next and includer in searched else searched
+        elsewhere = [path for path in elsewhere if not (is_next and path == includer)]
+        if is_public_header(_short(name)):
+            return next((path for path in (*searched, *elsewhere * ("/" in name)) if path in capture.editable), None)
+        return next((path for path in (*searched, *elsewhere) if os.path.isfile(path)), None)
+
+
+def _lines_of(text: bytes) -> list[_Line]:
+    parts = [*_DIRECTIVE.split(logical(text)), b"", b""]
+    return [_Line(parts[at], parts[at + 1], parts[at + 2].strip()) for at in range(0, len(parts), 3)]
+
+
+def _short(header: str) -> str:
+    """A toolkit's header may have been included by its whole path."""
+    return header.rpartition("/include/")[2] if os.path.isabs(header) else header
+
+
+class _Reading:
+    """One pass over the files, on one set of guesses. Only the last has its macros expanded, which is slow."""
+
+    def __init__(self, files: _Files, guesses: dict[tuple[int, bytes], bool], source: str) -> None:
+        self._files, self._guesses = files, guesses
         self._expander = Expander()
         self._undefined: set[bytes] = set()
         self._once: set[str] = set()
         self._includes: list[bytes] = []
         self._pending: list[bytes] = []  # a macro's arguments can span conditionals and pragmas
-        self._done: list[bytes] = []
+        self._live: list[_Line] = []  # the code, and what changes its meaning
         self._asked: list[bytes] = []
         self.questions: dict[tuple[int, bytes], bool] = {}  # by the number of includes before it, and its text
+        self._read(_lines_of(os.fsencode("\n".join(files.recipe.prelude))), f"{files.capture.command.directory}/", 0)
+        self._read(files.lines(source), source, 0)
+        self._note(b"", b"")
 
-    def read(self, source: str) -> bytes:
-        for line in self._recipe.prelude:
-            self._read_text(logical(os.fsencode(line)), f"{self._capture.command.directory}/", 0)
-        self._read_file(source, 0)
-        self._flush()
-        return laid_out(b"\n".join(self._done))
+    def text(self) -> bytes:
+        expander, parts = Expander(), []
+
+        def pragma(match: re.Match[bytes]) -> bytes:
+            words = re.sub(rb'\\(["\\])', rb"\1", match[1][1:-1]).strip()
+            return b"\n#pragma %s\n" % expander.expand(words).strip() if is_public_pragma(words) else b" "
+
+        for code, word, rest in self._live:
+            parts.append(_PRAGMA.sub(pragma, expander.expand(code, keep_repeaters=True)))
+            if word == b"define":
+                expander.define(rest)
+            elif word == b"undef":
+                expander.macros.pop(rest, None)
+            else:
+                parts.append(rest)
+        return laid_out(b"\n".join(parts))
 
     def questionnaire(self) -> bytes:
         """A file that fails to include a header whose name holds the answers."""
@@ -90,19 +148,11 @@ class _Reading:
         tell = b"#define UNSTICK_QUOTE(x) #x\n#define UNSTICK_TELL(x) UNSTICK_QUOTE(x)\n"
         return b"".join(self._asked) + tell + b"#include UNSTICK_TELL(unstick_answers %s)\n" % answers
 
-    def _read_file(self, path: str, depth: int) -> None:
-        if depth < _DEEPEST and path not in self._once:
-            text = self._capture.files.get(path)
-            self._read_text(logical(Path(path).read_bytes() if text is None else text), path, depth)
-
-    def _read_text(self, text: bytes, path: str, depth: int) -> None:
+    def _read(self, lines: list[_Line], path: str, depth: int) -> None:
         branches: list[tuple[bool, bool]] = []  # for each open conditional: is it live, and is it past its live branch
-        at = 0
-        for match in _DIRECTIVE.finditer(text):
+        for before, word, rest in lines:
             live = not branches or branches[-1][0]
-            self._pending += [text[at : match.start()]] * live
-            at = match.end()
-            word, rest = match[1], match[2].strip()
+            self._pending += [before] * live
             if word in (b"if", b"ifdef", b"ifndef"):
                 taken = live and self._holds(word, rest)
                 branches.append((taken, taken or not live))
@@ -113,7 +163,6 @@ class _Reading:
                 del branches[-1:]
             elif live:
                 self._obey(word, rest, path, depth)
-        self._pending.append(text[at:])
 
     def _obey(self, word: bytes, rest: bytes, path: str, depth: int) -> None:
         if word == b"pragma" and rest == b"once":
@@ -121,40 +170,23 @@ class _Reading:
         elif word == b"pragma":
             self._pending.append(b"_Pragma(%s)" % quoted(rest))
         elif word == b"define":
-            self._flush()
+            self._note(word, rest)
             name = self._expander.define(rest)
             if is_toolkit_setting(name) and self._expander.macros[name].parameters is None:
                 self._emit(b"#define %s %s" % (name, self._expander.expand(rest[len(name) :]).strip()))
         elif word == b"undef":
-            self._flush()
+            self._note(word, rest)
             self._expander.macros.pop(rest, None)
             self._undefined.add(rest)
         elif word in (b"include", b"include_next", b"import"):
             spelled = rest if rest.startswith((b'"', b"<")) else self._expander.expand(rest).strip()
             header = os.fsdecode(spelled[1:-1])
-            if found := self._find(header, path, spelled.startswith(b'"'), word == b"include_next"):
-                self._read_file(found, depth + 1)
-            elif (line := b"#include <%s>" % os.fsencode(self._short(header))) not in self._includes:
-                self._flush()
+            if found := self._files.find(header, path, spelled.startswith(b'"'), word == b"include_next"):
+                if depth < _DEEPEST and found not in self._once:
+                    self._read(self._files.lines(found), found, depth + 1)
+            elif (line := b"#include <%s>" % os.fsencode(_short(header))) not in self._includes:
                 self._includes.append(line)
                 self._emit(line)
-
-    def _find(self, name: str, includer: str, is_local: bool, is_next: bool = False) -> str | None:
-        """The file to fold in. The reproducer may need nothing but the toolkit, so libraries are folded in too."""
-        capture = self._capture
-        folders = [os.path.dirname(includer)] * is_local + list(self._recipe.folders)
-        searched = [os.path.realpath(os.path.join(folder, name)) for folder in folders]
-        reads = (path for path in capture.survey.reads if path.endswith(f"/{name}"))
-        elsewhere = [os.path.realpath(os.path.join(capture.command.directory, path)) for path in sorted(reads, key=len)]
-        searched = searched[searched.index(includer) + 1 :] if is_next and includer in searched else searched
-        elsewhere = [path for path in elsewhere if not (is_next and path == includer)]
-        if is_public_header(self._short(name)):
-            return next((path for path in (*searched, *elsewhere * ("/" in name)) if path in capture.editable), None)
-        return next((path for path in (*searched, *elsewhere) if os.path.isfile(path)), None)
-
-    def _short(self, name: str) -> str:
-        """A toolkit's header may have been included by its whole path."""
-        return name.rpartition("/include/")[2] if os.path.isabs(name) else name
 
     def _holds(self, word: bytes, rest: bytes) -> bool:
         if word.endswith(b"def"):
@@ -177,7 +209,7 @@ class _Reading:
         return self.questions[key]
 
     def _has(self, spelled: bytes) -> bool:
-        return any(path.endswith(f"/{os.fsdecode(spelled[1:-1])}") for path in self._capture.files)
+        return any(path.endswith(f"/{os.fsdecode(spelled[1:-1])}") for path in self._files.capture.files)
 
     def _defined(self, name: bytes) -> bytes:
         if name in self._expander.macros:
@@ -185,14 +217,9 @@ class _Reading:
         return b"0" if name in self._undefined else b"UNSTICK_DEFINED_" + name
 
     def _emit(self, directive: bytes) -> None:
-        self._done.append(directive)
+        self._note(b"", directive)
         self._asked.append(b"#ifndef UNSTICK_WRONG\n%s\n#endif\n" % directive)
 
-    def _flush(self) -> None:
-        text = self._expander.expand(b"\n".join(self._pending), keep_repeaters=True)
-        self._done.append(_PRAGMA.sub(self._pragma, text))
+    def _note(self, word: bytes, rest: bytes) -> None:
+        self._live.append(_Line(b"\n".join(self._pending), word, rest))
         self._pending = []
-
-    def _pragma(self, match: re.Match[bytes]) -> bytes:
-        words = re.sub(rb'\\(["\\])', rb"\1", match[1][1:-1]).strip()
-        return b"\n#pragma %s\n" % self._expander.expand(words).strip() if is_public_pragma(words) else b" "

@@ -151,7 +151,8 @@ class CompileJudge:
         allowance = Allowance(1.02 * bar + 1.2 * lead + 0.1) if is_time else Allowance(self._longest_test, 1.02 * bar)
         outcome = self._bench.run(program, request, allowance, compiler, fresh)
         short = bar - outcome.cpu_of(self.symptom.stage or "")
-        if is_time and outcome.ending == Ending.OUT_OF_TIME and short > 0:  # the earlier stages took longer this time
+        had_its_turn = any(cost.stage == self.symptom.stage and cost.finished for cost in outcome.stages)
+        if is_time and outcome.ending == Ending.OUT_OF_TIME and short > 0 and not had_its_turn:
             outcome = self._bench.run(program, request, Allowance(outcome.cpu + short + lead + 0.5), compiler, fresh)
         if not self._in_front and not compiler and not fresh and bar >= self.symptom.threshold:
             self._last_front = before if outcome.cut_off else self._last_front
