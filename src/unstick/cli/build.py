@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     restore_locale()
     loader = threading.Thread(target=lambda: [importlib.import_module(f"unstick.{name}") for name in _FOR_THE_REPORT])
     with (
-        _keeping_stdout("-" in (options.json, options.trace, getattr(options, "html", None))),
+        _keeping_stdout("-" in (options.json, options.trace, options.html)),
         Relay() as relay,
         live_view(options.quiet) as show,
     ):

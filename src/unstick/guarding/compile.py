@@ -79,6 +79,9 @@ class _Guard:
                 usage = supervise(child, self._limits, launch.stage_of, self._watch, share=self._share)
                 self._live.clear()
                 if usage.stop != Stop.GAVE_WAY:
+                    # The true peak fell between samples. The kernel knows it, but counts this process's fork too.
+                    if usage.peak_memory > 2 * self._share.overhead > 0:
+                        usage.peak_memory = max(usage.peak_memory, child.largest_resident - usage.mapped_at_peak)
                     spool.pass_on()
                     return child.status or 0, usage
             self._abandoned.append((self._started, time.monotonic(), usage.cpu))

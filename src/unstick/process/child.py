@@ -47,6 +47,7 @@ class Child:
         self._tree = Tree(self.pid)
         self.status: int | None = None  # negative for a signal
         self.cpu = 0.0  # of the command and all that it waited for, once it has ended
+        self.largest_resident = 0  # likewise, of any one of them, with mapped files
 
     def __enter__(self) -> "Child":
         return self
@@ -70,7 +71,7 @@ class Child:
             self.status = os.waitstatus_to_exitcode(status)
             if self._popen:
                 self._popen.returncode = self.status
-            self.cpu = usage.ru_utime + usage.ru_stime
+            self.cpu, self.largest_resident = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
         return self.status is not None
 
     def processes(self) -> list[Process]:

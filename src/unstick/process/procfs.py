@@ -18,6 +18,7 @@ class Process(NamedTuple):
     name: str
     cpu: float
     memory: int  # resident, without mapped files
+    mapped: int
 
 
 def read_text(path: str) -> str:
@@ -41,8 +42,9 @@ def read_process(pid: int) -> Process | None:
     if not fields or not pages or fields[0] in "ZX":
         return None
     cpu = (int(fields[11]) + int(fields[12])) * _TICK
-    memory = (int(pages[1]) - int(pages[2])) * _PAGE
-    return Process(pid, int(fields[1]), int(fields[2]), int(fields[3]), head.partition("(")[2], cpu, memory)
+    resident, mapped = int(pages[1]) * _PAGE, int(pages[2]) * _PAGE
+    parent, group, session = map(int, fields[1:4])
+    return Process(pid, parent, group, session, head.partition("(")[2], cpu, resident - mapped, mapped)
 
 
 def command_line(pid: int) -> list[str]:
@@ -92,7 +94,7 @@ class Tree:
         newest = read_text("/proc/loadavg").rpartition(" ")[2]
         self._reads += 1
         # A sandbox may not keep that count, and a new process shows a moment after it is counted.
-        if newest != self._newest or int(newest or 0) == 0 or self._reads % 4 == 0:
+        if newest != self._newest or int(newest or 0) == 0 or self._reads % 3 == 0:
             self._newest, self._pids = newest, {int(name) for name in os.listdir("/proc") if name.isdigit()}
         pids = self._pids
         self._strangers &= pids

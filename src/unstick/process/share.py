@@ -10,7 +10,7 @@ from unstick.process.policy import KEEP, STOP, Pool
 from unstick.process.procfs import ancestors, read_process
 from unstick.units import GB, MB, UNLIMITED
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.02, 0.25
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
 _WORTH_LISTING = 48 * MB
 _FASTEST_GROWTH = 2 * GB  # per second and core; it sets how often to look when memory is short
 _REACTION = 0.05

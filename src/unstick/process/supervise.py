@@ -57,6 +57,7 @@ class Usage:
     def __init__(self, name_stage: StageNamer) -> None:
         self.wall = self.cpu = 0.0
         self.memory = self.peak_memory = 0
+        self.mapped_at_peak = 0  # by the largest process
         self.stages: list[Stage] = []
         self.stop: Stop | None = None
         self.doing = ""  # for others to show; a watcher may set it
@@ -87,7 +88,9 @@ class Usage:
             stage.gone_by = None if stage.running else stage.gone_by or self.wall
         self.cpu = sum(self._cpu_by_pid.values())
         self.memory = sum(process.memory for process in processes)
-        self.peak_memory = max(self.peak_memory, self.memory)
+        if self.memory > self.peak_memory:
+            self.peak_memory = self.memory
+            self.mapped_at_peak = max(processes, key=lambda process: process.memory).mapped
 
     def _stage(self, process: Process, inherited: Stage | None) -> Stage | None:
         key = (process.pid, process.name)  # exec changes the name
@@ -137,7 +140,7 @@ def supervise(
 def _pause(usage: Usage, limits: Limits, longest: float) -> float:
     """Shorter at first, when stages are, and near a limit."""
     to_limit = min((limits.memory - usage.memory) / _FASTEST_GROWTH, limits.wall - usage.wall)
-    return max(0.01, min(longest, max(usage.wall / 2, longest / 4), to_limit))
+    return max(0.01, min(longest, max(usage.wall / 3, longest / 6), to_limit))
 
 
 def stop_for(share: Share, memory: int, cpu: float = 0, doing: str = "", passing: int = 0) -> Stop | None:
