@@ -180,3 +180,10 @@ def test_a_search_takes_a_files_name(project):
     assert report_of("why", "--compile-commands", "elsewhere", "a.cu")["verdict"] == "healthy"
     assert unstick("build", "--", NVCC, "-DNEEDED", "-ptx", "a.cu").returncode == 0
     assert api.why(["../a.cu"], "elsewhere").verdict == "healthy"
+
+
+def test_another_toolkit_replaces_the_builds_nvcc(project):
+    Path("a.cu").write_text(TINY)
+    report = report_of("build", "--toolkit", NVCC, "--html", "r.html", "--", stand_in(project), "-ptx", "a.cu")
+    assert ".entry" in Path("a.ptx").read_text() and not starts("a.cu") and len(report["compiles"]) == 1
+    assert "a.cu" in Path("r.html").read_text()

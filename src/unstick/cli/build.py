@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from unstick.api.build import build
 from unstick.builds.snapshot import Snapshot
 from unstick.cli import arguments
+from unstick.cli.launcher import VARIABLES
 from unstick.process.procfs import restore_locale
 from unstick.process.signals import Relay, die_of
 from unstick.reports.build_live import live_view
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_limit_arguments(parser, "the whole build")
     parser.add_argument("--max-compile-time", type=arguments.seconds, metavar="TIME", help="the limit for each compile")
     parser.add_argument("--max-compile-memory", type=arguments.byte_count, metavar="SIZE", help="the same, for memory")
+    parser.add_argument("--toolkit", metavar="V", help="compile with this release, or compiler's path")
     arguments.add_report_arguments(parser)
     parser.add_argument(
         "--trace", type=arguments.output_file, metavar="FILE", help="write a Chrome trace (- for stdout)"
@@ -36,6 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     limits = {name: value for name in _LIMITS if (value := getattr(options, name))}
     restore_locale()
+    if options.toolkit:
+        from unstick.toolchains import toolkits
+
+        toolkits.resolve(options.toolkit)  # to fail now, and not in every compile
+        is_path = os.path.exists(options.toolkit)
+        os.environ[VARIABLES["--toolkit"]] = os.path.abspath(options.toolkit) if is_path else options.toolkit
     loader = threading.Thread(target=lambda: [importlib.import_module(f"unstick.{name}") for name in _FOR_THE_REPORT])
     with (
         _keeping_stdout("-" in (options.json, options.trace, options.html)),

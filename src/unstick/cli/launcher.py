@@ -1,4 +1,4 @@
-"""`unstick [LIMITS] COMPILER ARGS...`. It reads its two options by hand, since argparse is slow to load."""
+"""`unstick [LIMITS] COMPILER ARGS...`. It reads its few options by hand, since argparse is slow to load."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from unstick.process.supervise import Limits
 from unstick.toolchains import launch
 from unstick.units import UNLIMITED, parse_bytes, parse_seconds
 
-VARIABLES = {"--max-time": "UNSTICK_MAX_TIME", "--max-memory": "UNSTICK_MAX_MEMORY"}
+VARIABLES = {"--max-time": "UNSTICK_MAX_TIME", "--max-memory": "UNSTICK_MAX_MEMORY", "--toolkit": "UNSTICK_TOOLKIT"}
 _BEHIND_SCCACHE = " (if sccache made this call, put unstick in front of it: unstick sccache nvcc ...)"
 
 
@@ -24,6 +24,8 @@ def run(arguments: list[str]) -> int:
         memory=parse_bytes(given["--max-memory"]) if given["--max-memory"] else UNLIMITED,
     )
     restore_locale()
+    if given["--toolkit"]:
+        command = _with_toolkit(command, given["--toolkit"])
     command[0] = launch.find_program(command[0])
     if launch.uses_shared_server(command[0]):
         _hand_to_server(command, given)
@@ -61,6 +63,15 @@ def _parse(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     if not arguments:
         raise UsageError("give the compile command, as in: unstick --max-time 90s nvcc -c kernel.cu")
     return given, arguments
+
+
+def _with_toolkit(command: list[str], wanted: str) -> list[str]:
+    """The variable holds for a whole build, whose other compilers stay as they are."""
+    from unstick.toolchains import toolkits
+
+    if toolkits.program_of(command)[1] not in toolkits.PROGRAMS and wanted == os.environ.get(VARIABLES["--toolkit"]):
+        return command
+    return toolkits.switched(command, toolkits.resolve(wanted))
 
 
 def _hand_to_server(command: list[str], given: dict[str, str]) -> None:
