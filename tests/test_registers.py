@@ -75,6 +75,12 @@ def as_loop(text):
 
 REWRITTEN = [
     ("__device__ int f(int a, int b) {\n    if (!b) return a;\n    return f(b, a % b);\n}", "f(84, 36)"),
+    ("template <int N> __device__ int f(int x) { if constexpr (N) return f<N-1>(x>N?x*2:N); return x; }", "f<5>(0)"),
+    (
+        "struct Pair { int a, b; };\n"
+        "__device__ int f(Pair p, int n) { if (n) return f({p.b, p.a + p.b}, n - 1); return p.a; }",
+        "f({0, 1}, 9)",
+    ),
     (
         "template <int N> __device__ void f(int* p, int& sum) {\r\n\tif constexpr (N > 0) {\r\n"
         "\t\tsum = sum * 3 + *p * N;\r\n\t\tf<N - 1>(p + 1, sum);\r\n\t}\r\n}",
@@ -119,6 +125,8 @@ def test_a_loop_computes_what_the_recursion_did(project, definition, call):
         "__device__ void f(int* p, int n) { if (n) f(p, n - 1); p[n] = 0; }",
         "__device__ int f(int n) { for (int i = 0; i < n; i++) if (i == 3) return f(n - 1); return 0; }",
         "__device__ int f(int* p, int n) { int local = *p + 1; if (n) return f(&local, n - 1); return *p; }",
+        "__device__ int f(int n, int x) { if (n) { int x = 2; return f(n - 1, x); } return x; }",
+        "using Ref = int&;\n__device__ int f(Ref a, int* p, int n) { if (n) return f(p[n], p, n - 1); return a; }",
         "__device__ int f(int& a, int& b, int n) { if (n) return f(b, a, n - 1); return a; }",
         "__device__ int f(float x) { return 1; }\n__device__ int f(int n) { return f(0.5f * n); }",
         "template <class T> __device__ int f(T x, int n) { if (n) return f(x * 0.5, n - 1); return x; }",

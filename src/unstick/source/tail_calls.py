@@ -15,6 +15,7 @@ from unstick.source.lexing import NAME
 from unstick.source.syntax import Function, Project, ancestors, descendants
 
 _SCOPES = ("lambda_expression", "class_specifier", "struct_specifier")
+_VECTOR = re.compile(rb"(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]")
 # These differ between instances or calls, or give another answer for a variable than for a constant.
 _UNSAFE = re.compile(
     rb"\b(?:static|thread_local|__shared__|goto|asm|decltype|alloca|__builtin_constant_p|__PRETTY_FUNCTION__)\b|\.\.\."
@@ -40,18 +41,16 @@ def as_loop(function: Function, project: Project, pragma: bytes) -> Edit | None:
     call = calls[0]
     is_template = bool(list(descendants(_field(call, "function"), "template_argument_list")))
     recursion = _recursion(function, project, call) if is_template else None
-    updates = _updates(function, call)
+    updates = _updates(function, project, call)
     if updates is None or (not recursion and (is_template or _namesakes(function, project))):
         return None
     counter = recursion.name.lower() + b"_now" if recursion else b""
-    if any(
-        name in source.text or name in source.macros.definitions
-        for name in (counter or b"\0", *(it + b"_next" for it in updates))
-    ):
+    introduced = filter(None, (counter, *(name + b"_next" for name in updates)))
+    if any(name in source.text or name in source.macros.definitions for name in introduced):
         return None
 
     def renamed(text: bytes) -> bytes:
-        return re.sub(rb"(?<![.>:\w])%s\b" % recursion.name, counter, text) if recursion else text
+        return re.sub(rb"(?<![.\w])(?<!->)(?<!::)%s\b" % recursion.name, counter, text) if recursion else text
 
     steps = [b"%s = %s;" % (name, renamed(value)) for name, value in updates.items()]
     if len(updates) > 1:  # each new value is made from the old ones
@@ -108,7 +107,8 @@ def _is_plain(function: Function, project: Project) -> bool:
     parameters = set(filter(None, map(str.encode, inlining.template_parameters(function))))
     through_macros = (macro.body for name in function.names for macro in source.macros.definitions.get(name, ()))
     return not (
-        _UNSAFE.search(source.macros.reach(text) + source.of(function.declarator))
+        function.body.has_error
+        or _UNSAFE.search(source.macros.reach(text) + source.of(function.declarator))
         or re.search(rb"\b(?:auto|virtual)\b", function.qualifiers)
         or re.search(rb'R"|\\\r?\n|#\s*if', text)  # text that cannot be indented, or that the parser did not see
         or destructors & set(NAME.findall(source.of(function.node)))
@@ -143,35 +143,55 @@ def _tail_statement(function: Function, call: Node) -> Node | None:
     return None
 
 
-def _updates(function: Function, call: Node) -> dict[bytes, bytes] | None:
-    """The new value of each parameter that changes."""
+def _updates(function: Function, project: Project, call: Node) -> dict[bytes, bytes] | None:
+    """The new value of each parameter that changes. None where assigning it is not the same as passing it."""
     source = function.source
     parameters, arguments = _parameters(function), _field(call, "arguments").named_children
-    if len(parameters) != len(arguments) or not all(name for name, _ in parameters):
+    declarators = (
+        declarator
+        for declaration in descendants(function.body, "declaration")
+        for declarator in declaration.children_by_field_name("declarator")
+    )
+    hidden = {name for it in declarators for name in NAME.findall(source.of(it).partition(b"=")[0])}
+    if len(parameters) != len(arguments) or not all(name and name not in hidden for name, _ in parameters):
         return None
-    declared = descendants(function.body, "declaration", stop=_SCOPES)
-    arrays = {
-        name for it in declared if b"[" in source.of(it).partition(b"=")[0] for name in NAME.findall(source.of(it))
-    }
     generic = set(filter(None, map(str.encode, inlining.template_parameters(function))))
     updates = {}
     for (name, declaration), argument in zip(parameters, arguments, strict=True):
         value = source.text[argument.start_byte : argument.end_byte]
         if value == name:
             continue
-        is_pointer = b"*" in declaration
-        # A reference cannot be rebound; a deduced type may change; a local's address dies with its turn of the loop.
-        if b"&" in declaration or (generic & set(NAME.findall(declaration)) and not is_pointer):
+        words = set(NAME.findall(source.of(declaration)))
+        is_pointer = bool(re.search(rb"[*\[]", source.of(declaration)))
+        is_number = not is_pointer and _is_number(function, declaration)
+        # A reference cannot be rebound, and a name of a type may stand for one.
+        if b"&" in source.of(declaration) or not (is_pointer or is_number or _is_class(function, project, declaration)):
             return None
-        takes_address = any(source.of(it).startswith(b"&") for it in descendants(function.body, "pointer_expression"))
-        if (
-            takes_address
-            or (is_pointer and arrays)
-            or (is_pointer and not re.match(rb"%s\s*[-+]" % name, value) and generic)
-        ):
+        # A deduced type may change from call to call.
+        if generic & words and not (is_pointer and re.match(rb"%s\s*[-+][^>]" % name, value)):
+            return None
+        if not is_number and _may_point_to_a_local(function):
             return None
         updates[name] = value
     return updates
+
+
+def _may_point_to_a_local(function: Function) -> bool:
+    """A local outlives the call, but not its turn of the loop."""
+    source, body = function.source, function.body
+    declared = [(it, source.of(it).partition(b"=")[0]) for it in descendants(body, "declaration")]
+    has_storage = any(b"[" in text or not (b"*" in text or _is_number(function, it)) for it, text in declared)
+    return has_storage or any(source.of(it).startswith(b"&") for it in descendants(body, "pointer_expression"))
+
+
+def _is_number(function: Function, declaration: Node) -> bool:
+    kind = _field(declaration, "type")
+    return kind.type in ("primitive_type", "sized_type_specifier") or bool(_VECTOR.fullmatch(function.source.of(kind)))
+
+
+def _is_class(function: Function, project: Project, declaration: Node) -> bool:
+    definition = re.compile(rb"\b(?:struct|class)\s+%s\b" % re.escape(function.source.of(_field(declaration, "type"))))
+    return any(definition.search(source.text) for source in project.own_sources)
 
 
 def _recursion(function: Function, project: Project, call: Node) -> _Recursion | None:
@@ -263,13 +283,12 @@ def _first_name(function: Function, node: Node | None) -> bytes:
     return next(iter(NAME.findall(function.source.of(node))), b"")
 
 
-def _parameters(function: Function) -> list[tuple[bytes, bytes]]:
+def _parameters(function: Function) -> list[tuple[bytes, Node]]:
     """Each one's name, and its declaration."""
     listed = _field(function.declarator, "parameters").named_children if function.declarator else []
     names = (NAME.findall(function.source.of(it.child_by_field_name("declarator"))) for it in listed)
     return [
-        (next((word for word in words if word != b"const"), b""), function.source.of(it))
-        for words, it in zip(names, listed, strict=True)
+        (next((word for word in words if word != b"const"), b""), it) for words, it in zip(names, listed, strict=True)
     ]
 
 
