@@ -87,6 +87,7 @@ __device__ Other operator+(Other x, Other y) { return x; }
 enum Mode { kFast, kExact };
 template <class T, int N = 3> __device__ auto twice(T x) -> decltype(x + x) { return x + x; } }
 constexpr int kWidth = 4, kUnused = 5;
+#pragma nv_exec_check_disable
 __device__ float helper(float x) { return x; }
 __global__ void innocent(float* out) { *out = helper(1); }
 template <int N> __global__ void __launch_bounds__(64) guilty(maths::Pair* out) { out[kWidth + maths::kExact] = maths::twice(*out); }
@@ -99,7 +100,7 @@ def test_the_first_slice_is_what_the_guilty_instance_reaches():
     first, *others = slices(laid_out(PROGRAM), "guilty<7>(maths::Pair*)", None)
     for kept in (b"struct Pair", b"Pair operator+", b"kExact", b"twice(T", b"kWidth", b"guilty<7>"):
         assert kept in first
-    for dropped in (b"Other", b"helper", b"innocent", b"main", b"guilty<1>", b"#include"):
+    for dropped in (b"Other", b"helper", b"innocent", b"main", b"guilty<1>", b"#"):
         assert dropped not in first
     assert others and not any(b"helper(1)" in text for text in others)
 

@@ -9,6 +9,7 @@ from unstick.reduction.tokens import OPENERS, WORD, Piece, partners, pieces
 
 _CLASS_KEYS = {b"struct", b"class", b"union", b"enum"}
 _AFTER_A_NAME = {b"=", b";", b",", b"[", b"{", b":"}
+_ATTACHED = (b"#pragma nv_", b"#pragma hd_")  # to the declaration that follows
 _ACCESS = {b"public", b"private", b"protected"}
 
 
@@ -62,12 +63,15 @@ def _split(listed: list[Piece], closes: dict[int, int], at: int, stop: int) -> I
         if listed[at].text in _ACCESS:
             at += 2
             continue
+        start = listed[at].start
+        while listed[at].text.startswith(_ATTACHED) and at + 1 < stop:
+            at += 1
         level, braces = _scan(listed, closes, at, stop)
         last = min(closes.get(level[-1], level[-1]), stop - 1)
         texts = [listed[index].text for index in level]
         words = {word for piece in listed[at : last + 1] for word in WORD.findall(piece.text)}
         head = texts[: level.index(braces)] if braces else texts
-        declaration = Declaration(listed[at].start, listed[last].end, head or texts, set(), words)
+        declaration = Declaration(start, listed[last].end, head or texts, set(), words)
         if braces:
             declaration.body = (listed[braces].end, listed[closes[braces]].start)
         if braces and (declaration.is_scope or (declaration.is_class and b"enum" not in head)):
