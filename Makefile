@@ -20,3 +20,9 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Takes a few hours on two cores. docs/benchmarks.md has the runs that need a peer, real code or a GPU.
+bench: .venv/ready
+	for part in guard cases answers real_code scaling build reduce; do $(BIN)/python benchmarks/$$part.py || exit; done
+	$(BIN)/python benchmarks/compare.py report
+	$(BIN)/python benchmarks/compare.py check

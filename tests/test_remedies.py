@@ -28,6 +28,7 @@ HOST = """
 #include <math.h>
 #define __device__
 #define __host__
+#define __constant__
 #define __global__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __noinline__ __attribute__((noinline))
