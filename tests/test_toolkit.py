@@ -77,3 +77,10 @@ def test_another_release_builds_a_command_that_names_the_first_one_s_headers(pro
     headers = Path(new.nvcc).parents[1] / "include"
     report = report_of("why", "--toolkit", "12.9", "--", new.nvcc, f"-I{headers}", "-arch=sm_90", "-c", "k.cu")
     assert (report["verdict"], report["compiler_version"]) == ("healthy", old.version)
+
+
+def test_the_guard_compiles_with_the_chosen_release(project, install):  # noqa: F811
+    install("12.9")
+    (project / "k.cu").write_text(HOARD)
+    assert unstick("--toolkit", "12.9", *COMPILE, "-ptx", "k.cu").returncode == 0
+    assert "release 12.9" in (project / "k.ptx").read_text()
