@@ -26,10 +26,13 @@ from unstick.trials.records import Change
 
 _LEAST_WORK = 400  # a run that compiles to less is left alone
 _LONG_SUM = 12
-_UNROLLED_WORK = 120
+_UNROLLED_WORK = 500
+_CONSTANT_BYTES = 48 << 10
+_GLOBAL_READ = 3  # in reads of constant memory
+_RELOCATABLE = ("-rdc", "--relocatable-device-code", "-dc", "--device-c", "-dlto", "--dlink-time-opt", "-fgpu-rdc")
 _STEP = b"    "
 _ALREADY_SPILLED = 0.65  # the share of the array's traffic that a function out of registers had before
-_FETCH_BOUND = 1.25  # straight code far larger than the instruction cache runs about this much slower than a loop
+_FETCH_BOUND = 1.1  # straight code far larger than the instruction cache runs about this much slower than a loop
 
 Shape = tuple[bytes | Slot, ...]
 Column = tuple[bytes, bytes, tuple[bytes, ...]]  # a field's name, its type and its values
@@ -45,14 +48,22 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
     runs = [run for run in rows.runs(scalars, block, names) if _work(scalars, run) >= _LEAST_WORK]
     if not runs:
         return
-    roller = _Roller(scalars, block, runs)
-    edits = roller.edits()
-    work, accesses = speed.work_of(scalars.tokens), roller.array_accesses * speed.MEMORY_ACCESS
-    spills = _ALREADY_SPILLED * accesses * (speed.live_bytes(scalars) > speed.REGISTER_BYTES)
-    slowdown = max(1, (work + accesses + roller.table_reads) / (work + spills) / _FETCH_BOUND)
     count = sum(len(row.statements) for run in runs for row in run)
     title = f"{count:,} statements of {function.name}() rolled into a loop over a table"
-    yield Candidate(title, "rolling", Change(edits), slowdown, notes=(CONTRACTION,))
+    # Relocatable code shares its constant memory with other files. OpenCL's tables are always there.
+    is_shared = any(word.startswith(_RELOCATABLE) for word in capture.command.argv)
+    may_be_constant = project.dialect.language == "cuda" and not function.on_host and not is_shared
+    for in_constant in (True, False) if may_be_constant else (project.dialect.is_opencl,):
+        roller = _Roller(scalars, block, runs, in_constant)
+        edits = roller.edits()
+        if may_be_constant and in_constant and not 0 < roller.table_bytes <= _CONSTANT_BYTES:
+            continue
+        work, accesses = speed.work_of(scalars.tokens), roller.array_accesses * speed.MEMORY_ACCESS
+        spills = _ALREADY_SPILLED * accesses * (speed.live_bytes(scalars) > speed.REGISTER_BYTES)
+        reads = roller.table_reads * (1 if in_constant else _GLOBAL_READ)
+        slowdown = max(1, (work + accesses + reads) / (work + spills) / _FETCH_BOUND)
+        yield Candidate(title, "rolling", Change(edits), slowdown, notes=(CONTRACTION,))
+        title += ", in global memory"  # for a module whose constant memory is full
 
 
 def _work(scalars: Scalars, run: list[Row]) -> float:
@@ -75,10 +86,11 @@ def _columns(like: list[Row]) -> Iterator[tuple[Slot, tuple[bytes, ...]]]:
 
 
 class _Roller:
-    def __init__(self, scalars: Scalars, block: Node, runs: list[list[Row]]) -> None:
+    def __init__(self, scalars: Scalars, block: Node, runs: list[list[Row]], in_constant: bool) -> None:
         self._scalars, self._source, self._block, self._runs = scalars, scalars.source, block, runs
         self._indent = self._source.indent_at(_span(runs[0])[0])
-        self.table_reads = self.array_accesses = 0
+        self.table_reads = self.table_bytes = self.array_accesses = 0
+        self._storage = b"static __constant__ const" if in_constant else b"static const"
         self._in_c = self._source.macros.dialect.is_opencl
         self._program_scope: list[bytes] = []
         first: dict[bytes, int] = {}
@@ -130,7 +142,11 @@ class _Roller:
         """Its name, the type of a row, and the lines that define it in the function. One spare row ends it."""
         kind, name = b"struct { %s }" % members, self._name(b"rows")
         if not self._in_c:
-            return name, b"auto", [b"static const %s %s[%d] = {" % (kind, name, len(rows) + 1), *_indented(rows), b"};"]
+            return (
+                name,
+                b"auto",
+                [b"%s %s %s[%d] = {" % (self._storage, kind, name, len(rows) + 1), *_indented(rows), b"};"],
+            )
         number = 1 + sum(line.startswith(b"typedef") for line in self._program_scope)
         row, name = self._shared_name(b"row%d" % number), self._shared_name(b"rows%d" % number)
         opening = b"__constant %s %s[%d] = {" % (row, name, len(rows) + 1)
@@ -151,10 +167,12 @@ class _Roller:
             cases += [b"case %d: {" % number, *_indented([*body, b"break;"]), b"}"]
         if len(shapes) > 1:
             body = [b"switch (%s.kind) {" % row, *cases, b"}"]
-        unroll = max(1, min(8, int(_UNROLLED_WORK * len(run) / _work(self._scalars, run)))) if len(shapes) == 1 else 1
+        unroll = max(1, min(8, int(_UNROLLED_WORK * len(run) / _work(self._scalars, run) / len(shapes))))
         lines: list[bytes] = []
         if fields:
             self.table_reads += len(fields) * len(run)
+            width = sum(8 if kind == b"double" or b"long" in kind else 4 for kind in fields.values())
+            self.table_bytes += (width + width % 8 * (b"double" in fields.values())) * (len(run) + 1)
             order = sorted(fields, key=lambda name: (fields[name] != b"double", name))
             listed = [b"{%s}," % b", ".join(entries[id(one)].get(name, b"0") for name in order) for one in run]
             members = b" ".join(b"%s %s;" % (fields[name], name) for name in order)

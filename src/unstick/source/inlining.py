@@ -66,8 +66,11 @@ def _given_a_definition(function: Function, project: Project) -> list[Edit]:
     words = set(NAME.findall(function.qualifiers))
     if not words & {b"inline", b"__inline", b"__inline__"} or words & {b"static", b"extern"}:
         return []
-    declaration = re.compile(rb"(?<!return)(?<!else)(?<=[\w*])\s+\*?%s\s*\([^;{}]*\)\s*;" % function.name.encode())
-    is_declared = any(declaration.search(source.code) for source in project.own_sources)
+    is_declared = any(
+        node.type == "declaration" and function.name.encode() in NAME.findall(source.of(node))
+        for source in project.own_sources
+        for node in source.root.named_children
+    )
     return [function.source.edit(function.start, function.start, b"extern " if is_declared else b"static ")]
 
 

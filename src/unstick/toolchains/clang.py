@@ -1,5 +1,6 @@
 """clang and hipcc, for OpenCL C, HIP and CUDA. A trial runs the device compile of their plan, in three parts."""
 
+import glob
 import os
 import re
 import shlex
@@ -113,6 +114,13 @@ def flag_changes(survey: Survey) -> list[FlagChange]:
 
 
 def outputs(argv: list[str]) -> list[str]:
+    """With the temporary file beside each, which clang renames when it has finished."""
+    named = _named_outputs(argv)
+    forms = (f"{glob.escape(stem)}-{'[0-9a-f]' * 8}{suffix}.tmp" for stem, suffix in map(os.path.splitext, named))
+    return named + [path for form in forms for path in glob.glob(form)]
+
+
+def _named_outputs(argv: list[str]) -> list[str]:
     if named := launch.option_value(argv, "-o"):
         return [named]
     suffixes = (".s", ".ll") if "-S" in argv else (".o", ".bc") if "-c" in argv else ()
@@ -141,7 +149,7 @@ def _build_whole(job: Job, argv: list[str], compiles: list[Compile]) -> None:
     is_nvidia = any(it.assembler for it in compiles)
     reporting = ["-Xcuda-ptxas", "-v"] if is_nvidia else [amd.REMARKS]
     printed = job.run([*argv, *reporting, "-fno-crash-diagnostics"], None, _QUICK_DUMP).text
-    built = Path(job.directory, next(iter(outputs(argv)), ""))
+    built = Path(job.directory, next(iter(_named_outputs(argv)), ""))
     image = built.read_bytes() if built.is_file() else b""
     if is_nvidia:
         job.products.kernels = ptxas.read_kernels(printed)

@@ -20,7 +20,7 @@ FLAG_CHANGES = [
 # The survey leaves the path of a clang that can read this source here.
 _READER = "UNSTICK_OUTLINE_CLANG"
 _SHAPES_THE_CODE = ("-I", "-D", "-U", "-cl-std=", "-cl-fast-relaxed-math", "-cl-single-precision-constant")
-_PORTABLE = ("-cc1", "-triple", "spir64", "-O1", "-finclude-default-header", "-fdeclare-opencl-builtins", "-w", "-I.")
+_PORTABLE = ("-cc1", "-triple", "spir64", "-O2", "-finclude-default-header", "-fdeclare-opencl-builtins", "-w", "-I.")
 # The Radeon HD 2000 to 6000, as Mesa and AMD's own driver name them.
 _WITHOUT_CALLS = re.compile(
     r"(?i)\b(?:cayman|aruba|barts|turks|caicos|cypress|hemlock|juniper|redwood|cedar|palm|sumo2?|r[sv][678]\d0)\b"
