@@ -4,6 +4,7 @@ Usage: python benchmarks/compare.py report [CUXRAY]     cuxray needs nvdisasm an
        python benchmarks/compare.py check [RUNS]
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -43,7 +44,8 @@ def report(cuxray="cuxray"):
     # From here on the plain compile is in the cache. Registers by line need one more, with line information.
     for options, peer_time, compiling in ((["--no-lines"], fast, 0), ([], full, 0), (["--lines"], full, compile_time)):
         taken = seconds(*ours, *options, *command) - compiling
-        print(f"unstick compare {' '.join(options):10} {taken:.2f} s, {taken / peer_time:.2f} of cuxray's")
+        read = len(json.loads(Path("report.json").read_text())["pressure"])
+        print(f"unstick, with lines for {read:3} kernels: {taken:.2f} s, {taken / peer_time:.2f} of cuxray's")
 
 
 def check(runs=50):

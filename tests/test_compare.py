@@ -70,7 +70,8 @@ def test_registers_are_charged_to_the_line_and_function_that_hold_them(project):
         '#include "my dir/load.cuh"\nnamespace {\n__global__ void k(volatile float* p) {\n    float held[40];\n'
         "    load(held, p);\n    for (int i = 0; i < 40; i++) p[i] = held[i];\n}\n}\nvoid f() { k<<<1, 1>>>(0); }\n"
     )
-    (pressure,) = api.compare([*COMPILE, "-c", "k.cu"]).pressure
+    (project / "k.cubin").write_bytes(b"from an earlier build")
+    (pressure,) = api.compare([*COMPILE, "-cubin", "k.cu"]).pressure
     line = pressure.lines[0]
     assert (line.file, line.line, line.function) == (str(project / "my dir/load.cuh"), 3, "load")
     assert (

@@ -46,7 +46,7 @@ def pressure_of(bench: Bench, variant: Variant, kernels: Sequence[Resources]) ->
         symbols = symbols_to_compile(list(wanted.values()))
         request = Request(Scope.DEVICE, unit, symbols, keep=True, last_stage=variant.last_stage)
         outcome = bench.trial(variant, request, change)
-        if not outcome.products.artifact:
+        if not outcome.finished or not outcome.products.artifact:
             raise UnstickError(f"with line information: {failure(outcome)}")
         built = {it.symbol: it for it in outcome.products.kernels if stable_name(it.name) in wanted}
         compiler = variant.toolkit.ptxas if variant.toolkit else capture.command.argv[0]

@@ -98,10 +98,11 @@ def assemble(job: Job, argv: list[str], planned: str, ptx: str, environment: Map
     if not output:
         argv = [*argv, "-o", output := job.output_path("device.cubin")]
     finished = job.run([*(ptx if word == planned else word for word in argv), "-v"], "ptxas", environment)
-    image = Path(output).read_bytes() if os.path.exists(output) else b""
+    built = Path(job.directory, output)
+    image = built.read_bytes() if built.exists() else b""
     job.products.kernels = read_kernels(finished.text, image)
     if job.request.keep and image:
-        job.products.artifact, job.products.artifact_name = image, os.path.basename(output)
+        job.products.artifact, job.products.artifact_name = image, built.name
 
 
 def read_kernels(printed: str, image: bytes = b"") -> list[Kernel]:
