@@ -34,6 +34,9 @@ for step, value in (line.split() for line in open(source)):
     elif step == "await":
         while not os.path.exists(value):
             time.sleep(0.02)
+    elif step == "meet":  # until that many compiles have started
+        while sum(name.endswith(".starts") for name in os.listdir()) < int(value):
+            time.sleep(0.02)
     elif step == "touch":
         open(value, "w").close()
     elif step == "say":

@@ -25,10 +25,9 @@ def makefile(compiler, sources, name="Makefile"):
     return [tool("make"), "-f", name, f"-j{len(sources)}"]
 
 
-def late_growers(prefix="late", count=8, size=350):
-    return [
-        steps(f"{prefix}{n}.cu", f"say {prefix}{n}", "sleep 0.7", f"grow {size}", "sleep 0.4") for n in range(count)
-    ]
+def late_growers(prefix="late", count=8, size=350, together=1):
+    lines = (f"meet {together}", "sleep 0.5", f"grow {size}", "sleep 0.6")
+    return [steps(f"{prefix}{n}.cu", f"say {prefix}{n}", *lines) for n in range(count)]
 
 
 def built(sources):
@@ -42,7 +41,7 @@ def rows():
 
 @pytest.mark.parametrize("form", ["build", "launcher"])
 def test_jobs_that_all_start_small_and_grow_late(project, form):
-    compiler, sources = stand_in(project), late_growers(size=520)
+    compiler, sources = stand_in(project), late_growers(size=520, together=3)
     if form == "build":
         command = [UNSTICK, "build", "--max-memory", "1200M", "--", *makefile(compiler, sources)]
     else:
@@ -57,7 +56,7 @@ def test_jobs_that_all_start_small_and_grow_late(project, form):
 
 
 def test_the_next_build_knows_each_peak(project):
-    sources = [*late_growers(count=3, size=400), *late_growers("small", 3, 20)]
+    sources = late_growers(count=3, size=400, together=3)
     make = makefile(stand_in(project), sources)
     first, second = (report_of("build", "--max-memory", "700M", "--", *make, "-B") for _ in range(2))
     assert any(compile["abandoned"] for compile in first["compiles"])

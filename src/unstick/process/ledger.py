@@ -12,6 +12,7 @@ import time
 
 from unstick import storage
 from unstick.errors import UnstickError
+from unstick.process.procfs import is_stopped
 from unstick.process.tuples import NamedTuple
 
 # What a row's owner is doing.
@@ -26,7 +27,7 @@ _ROW = struct.Struct("=BBxxi4d6q160s96s40s")
 _PEAK = struct.Struct("=16sdq")
 _PEAKS_KEPT, _PEAK_LIFETIME = 64, 900
 _HEADER = _PEAKS_KEPT * _PEAK.size
-_OVERDUE, _SUSPENDED = 0.1, 3.0
+_OVERDUE, _FROZEN = 0.1, 60.0
 
 
 class Row(NamedTuple):
@@ -52,7 +53,9 @@ class Row(NamedTuple):
 
     @property
     def suspended(self) -> bool:
-        return time.monotonic() > self.due + _SUSPENDED
+        """By Ctrl-Z, or with its container. On a busy machine one that is merely late still counts."""
+        late = time.monotonic() - self.due
+        return late > _FROZEN or (late > _OVERDUE and is_stopped(self.pid))
 
 
 class Ledger:

@@ -47,6 +47,10 @@ def read_process(pid: int) -> Process | None:
     return Process(pid, parent, group, session, head.partition("(")[2], cpu, resident - mapped, mapped)
 
 
+def is_stopped(pid: int) -> bool:
+    return read_text(f"/proc/{pid}/stat").rpartition(") ")[2].startswith(("T", "t"))
+
+
 def command_line(pid: int) -> list[str]:
     return read_text(f"/proc/{pid}/cmdline").split("\0")[:-1]
 

@@ -28,7 +28,7 @@ class Share:
         self._ledger: Ledger | None = None
         self._looked = time.monotonic()
         name = os.fsencode(subject)[-96:]
-        self._row = Row(state, pid=os.getpid(), since=self._looked, changed=self._looked, subject=name)
+        self._row = Row(state, pid=os.getpid(), since=self._looked, changed=self._looked, need=learned, subject=name)
         if state != PINNED or budgets:
             self._open()
 
@@ -63,8 +63,8 @@ class Share:
             self._publish(state=PINNED, pools=b"")
             return True
         self._estimate(pools)
-        refusals = (index for index, (pool, rows) in enumerate(pools, 1) if not policy.may_start(self._row, rows, pool))
-        reached = next(refusals, 0)
+        # Another may be deciding at this very moment. So say so and look again: at least one then sees the other.
+        reached = self._refusal(pools) or self._refusal(pools := self._look(shown=RUNNING))
         if reached:
             # Those far back in the queue look less often.
             ahead = sum(row.state == WAITING and row.since < self._row.since for row in pools[reached - 1][1])
@@ -143,6 +143,10 @@ class Share:
             finished = self._ledger.recent_peaks(innermost.name)
             need = policy.expected_peak(self._row, rows, self._learned, finished, capacity, host.cores())
         self._row = self._row._replace(need=need)
+
+    def _refusal(self, pools: list[tuple[Pool, list[Row]]]) -> int:
+        """The first pool that has no room, counted from one."""
+        return next((at for at, (pool, rows) in enumerate(pools, 1) if not policy.may_start(self._row, rows, pool)), 0)
 
     def _judge(self, pools: list[tuple[Pool, list[Row]]]) -> str:
         verdicts = {policy.verdict(self._row, rows, pool): pool for pool, rows in reversed(pools)}
