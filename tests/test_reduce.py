@@ -162,7 +162,7 @@ def test_much_code_is_shared_only_when_asked_for(project):
 
 
 def test_ctrl_c_loses_nothing(module, project, own_storage):
-    stalling = f'[ -e {project}/stall ] && [ "$(wc -c < "$1")" -lt 400 ] && touch {project}/stalled && sleep 300'
+    stalling = f'[ -e {project}/stall ] && [ "$(wc -c < "$1")" -lt 400 ] && touch {project}/stalled && sleep 20'
     test = script(project / "test.sh", f'{stalling}\ngrep -q sqrt "$1"')
     (project / "stall").touch()
     arguments = ["reduce", "--test", test, "--", *module]

@@ -93,13 +93,13 @@ class _Files:
         elsewhere = [os.path.realpath(os.path.join(capture.command.directory, path)) for path in sorted(reads, key=len)]
         searched = searched[searched.index(includer) + 1 :] if is_next and includer in searched else searched
         elsewhere = [path for path in elsewhere if not (is_next and path == includer)]
-        if is_public_header(_short(name)):
+        if not is_public_header(_short(name)):
+            return next((path for path in (*searched, *elsewhere) if os.path.isfile(path)), None)
+        shipped = (Path(folder, inner, name) for folder in capture.survey.toolkit_folders for inner in ("", "cccl"))
+        if any(path.is_file() for path in shipped):
             # A project's own copy of Thrust or CUB would clash with the toolkit's, which the toolkit includes itself.
-            shipped = (Path(folder, inner, name) for folder in capture.survey.toolkit_folders for inner in ("", "cccl"))
-            if "/" in name and any(path.is_file() for path in shipped):
-                return None
-            return next((path for path in (*searched, *elsewhere * ("/" in name)) if path in capture.editable), None)
-        return next((path for path in (*searched, *elsewhere) if os.path.isfile(path)), None)
+            return next((path for path in searched if path in capture.editable and "/" not in name), None)
+        return next((path for path in (*searched, *elsewhere * ("/" in name)) if path in capture.files), None)
 
 
 def _lines_of(text: bytes) -> list[_Line]:

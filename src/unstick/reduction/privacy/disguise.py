@@ -70,7 +70,8 @@ class Disguise:
         for use in survey.names:
             by_name[use.name].append(use)
         for name, uses in by_name.items():
-            if self.aliases.is_alias(name) or name == b"main":
+            # In `typedef size_t (*name)(int)` the parser takes the standard type for the name declared.
+            if self.aliases.is_alias(name) or name == b"main" or (name in COMMON and name.endswith(b"_t")):
                 continue
             if name not in self.private:
                 is_member = name in survey.members
