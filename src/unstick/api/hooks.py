@@ -57,7 +57,7 @@ def guard_cupy(*, max_time: float = UNLIMITED, max_memory: float = UNLIMITED) ->
             self._headers = dict(zip(names, headers, strict=True))
 
         def compile(self, options: Sequence[str] = (), log_stream: IO[str] | None = None) -> tuple[bytes, Any]:
-            # CuPy has asked its NVRTC for the release by now, so that is loaded.
+            compiler.nvrtc.getVersion()  # which loads the library
             loaded = re.search(r"/.*/libnvrtc\.so.*", read_text("/proc/self/maps"))
             try:
                 built = compile_nvrtc(

@@ -8,14 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
-from unstick.drivers import REJECTED, WRONG_CALL
 from unstick.errors import CompileError, UnstickError, UsageError
 from unstick.guarding.stopped import reason
 from unstick.process.run import Finished, run
 from unstick.process.supervise import Limits, Stop
 from unstick.toolchains.base import Command
 from unstick.toolchains.launch import LIBRARY_STAGES
-from unstick.toolchains.library_call import split_options
+from unstick.toolchains.library_call import REJECTED, WRONG_CALL, split_options
 from unstick.trials import saved
 from unstick.trials.sources import LibraryBuild
 from unstick.units import UNLIMITED, duration, size

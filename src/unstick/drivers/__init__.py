@@ -5,9 +5,7 @@ import sys
 from collections.abc import Callable
 
 from unstick.errors import CompileError, UnstickError
-from unstick.toolchains.library_call import LibraryCall, read_call
-
-REJECTED, WRONG_CALL = 1, 2
+from unstick.toolchains.library_call import REJECTED, WRONG_CALL, LibraryCall, read_call
 
 
 def serve(name: str, usage: str, build: Callable[[LibraryCall], None]) -> int:

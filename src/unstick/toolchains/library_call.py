@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from unstick.errors import UsageError
 
+REJECTED, WRONG_CALL = 1, 2  # the exit statuses of those programs
+
 # These are for the program that calls the library. Every other option is the library's.
 _OWN = ("-o", "--device", "--library", "--name-expression", "--lowered-names")
 _OWN_SWITCHES = ("--driver-cache", "--describe")
