@@ -66,7 +66,7 @@ def kernel(name, body):
     return [*opening, *(f"    {line}" for line in body), "}", ""]
 
 
-def renderer(bounces=6):
+def renderer(bounces=12):
     rng = random.Random(7)
     lines = PRELUDE.splitlines() + [""] + [line for number in range(HELPERS) for line in helper(number, rng)]
     for number in range(KERNELS):
