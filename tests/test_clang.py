@@ -1,6 +1,7 @@
 """clang: OpenCL C for AMD GPUs old and new, and CUDA."""
 
 import base64
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -146,8 +147,8 @@ def test_wrong_calls_name_their_cause(project):
 
 
 def test_reduce_gives_an_anonymous_opencl_file(project):
-    (project / "tree.cl").write_text(TREE)
-    done = unstick("reduce", "--slow-time", "0.4s", "--output", "out", "--", *amd(), "-c", "tree.cl")
+    (project / "tree.cl").write_text(re.sub(r"out\[i\] = .*", "out[i] = falloff(in[i], s);", TREE))
+    done = unstick("reduce", "--registers", "10", "--output", "out", "--", *amd(), "-c", "tree.cl")
     assert done.returncode == 0, done.stdout + done.stderr
     text = (project / "out/repro.cl").read_text()
     assert "kernel" in text and not any(name in text for name in ("falloff", "runge", "integrate", "flattens"))
