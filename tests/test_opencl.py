@@ -87,8 +87,11 @@ def test_ocloc_writes_nothing_in_a_search_and_tells_its_kernels(project):
 
 def test_compare_builds_on_each_device(project, pocl, monkeypatch):
     monkeypatch.setenv("POCL_DEVICES", "basic pthread")
-    (project / "a.cl").write_bytes(b"\xef\xbb\xbf// \xe9\r\n" + HEALTHY.encode())
-    report = report_of("compare", "--flags", "--device basic", "--flags", "--device pthread", "--", "opencl", "a.cl")
+    (project / "my kernels").mkdir()
+    (project / "my kernels/b.h").write_text(HEALTHY)
+    (project / "my kernels/a.cl").write_bytes(b'\xef\xbb\xbf// \xe9\r\n#include "b.h"\r\n')
+    devices = ["--flags", "--device basic", "--flags", "--device pthread"]
+    report = report_of("compare", *devices, "--", "opencl", "my kernels/a.cl")
     kernels = [kernel for build in report["builds"][-2:] for kernel in build["kernels"]]
     assert [(it["name"], it["arch"].partition("-")[0]) for it in kernels] == [("twice", "basic"), ("twice", "pthread")]
 

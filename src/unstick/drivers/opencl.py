@@ -55,7 +55,7 @@ def _with_driver(call: LibraryCall) -> None:
             if "--describe" in call.own:
                 print(f"{device.platform.name.strip()} {device.driver_version}\n{device.name.strip()}")
             else:
-                _build(call, device)
+                _build(call, device, scratch)
         except pyopencl.Error as error:
             raise (CompileError if "BUILD" in str(error) else UsageError)(str(error)) from error
 
@@ -90,13 +90,17 @@ def _device(wanted: str | None) -> "pyopencl.Device":
     return next(iter(devices.values()))
 
 
-def _build(call: LibraryCall, device: "pyopencl.Device") -> None:
+def _build(call: LibraryCall, device: "pyopencl.Device", scratch: str) -> None:
     import pyopencl
 
     # The driver's messages then name the user's file.
     name = re.sub(rb'["\\]', rb"\\\g<0>", os.fsencode(call.source))
     source = b'#line 1 "%s"\n%s' % (name, read_source(call.source))
     options = [*call.options.words, "-I" + os.path.relpath(os.path.dirname(call.source) or ".")]
+    for at, option in enumerate(options):
+        if option.startswith("-I") and " " in option:  # not every driver reads quotes
+            os.symlink(os.path.abspath(option[2:]), link := f"{scratch}/include-{at}")
+            options[at] = f"-I{link}"
     program = pyopencl.Program(pyopencl.Context([device]), source).build([joined_options(options)])
     show_log(program.get_build_info(device, pyopencl.program_build_info.LOG))
     # Some drivers generate code only when it is launched or asked for.
