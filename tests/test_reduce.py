@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -162,14 +163,17 @@ def test_much_code_is_shared_only_when_asked_for(project):
 
 
 def test_ctrl_c_loses_nothing(module, project, own_storage):
-    stalling = f'[ -e {project}/stall ] && [ "$(wc -c < "$1")" -lt 400 ] && touch {project}/stalled && sleep 20'
+    stalling = f'[ -e {project}/stall ] && [ "$(wc -c < "$1")" -lt 400 ] && touch {project}/stalled && sleep 300'
     test = script(project / "test.sh", f'{stalling}\ngrep -q sqrt "$1"')
     (project / "stall").touch()
     arguments = ["reduce", "--test", test, "--", *module]
-    with subprocess.Popen([UNSTICK, *arguments], stderr=subprocess.PIPE, text=True) as process:
+    # A shell starts a background job with Ctrl-C ignored, and unstick would keep it so.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([UNSTICK, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as process:
         wait_until((project / "stalled").exists)
         process.send_signal(signal.SIGINT)
         assert re.search(r"[\d,]+ bytes", process.stderr.read())
+    assert process.returncode == -signal.SIGINT
     assert not processes_using(own_storage) and not Path("repro").exists()
     (best,) = own_storage.glob("UNSTICK_STATE/reductions/*/best.ptx")
     assert not best.stat().st_mode & 0o077
