@@ -5,7 +5,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from support import COMPILE, copy_examples
+from support import COMPILE, copy_examples, report_of, unstick
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,3 +23,10 @@ def test_a_built_wheel_holds_everything_and_fixes_the_example_elsewhere(project)
     command = ["env", search_path, sys.executable, "-S", "site/bin/unstick", "fix", "--slow-time", "2s", "--apply"]
     subprocess.run([*command, "--", *COMPILE, "-c", "unroll_nest.cu"], check=True)
     assert "#pragma unroll " in (project / "unroll_nest.cu").read_text()
+
+
+def test_the_nvcc_of_the_cuda_extra_links_under_the_guard_and_in_a_search(project):
+    nvcc = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin", "nvcc")
+    (project / "main.cu").write_text("__global__ void idle() {}\nint main() { idle<<<1, 1>>>(); }\n")
+    assert report_of("why", "--", nvcc, "main.cu")["verdict"] == "healthy"
+    assert unstick(nvcc, "main.cu").returncode == 0 and (project / "a.out").exists()

@@ -7,6 +7,7 @@ from unstick.trials.records import Ending, Outcome
 
 _NOISE = 0.05  # seconds
 _TRUSTED = 0.5  # a slope from times this short counts for half
+_SEEN_COUNTS_FOR = 1.3
 _USUAL_POWER = 1.3
 
 
@@ -32,7 +33,8 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
             memory = max(memory, floor.memory_of(stage) + grown)
     if baseline.ending == Ending.OUT_OF_TIME and sum(seconds.values()) < 1.01 * baseline.device_cpu:
         return None  # the samples foresee less than has been seen already
-    stage = max(seconds, key=seconds.__getitem__)
+    # A stage that was never reached must be clearly the costlier to be named over one that was seen.
+    stage = max(seconds, key=lambda name: seconds[name] * (_SEEN_COUNTS_FOR if name in known else 1))
     return Growth(stage, round(2 ** powers[stage], 1), sum(seconds.values()), min(int(memory), MOST_COUNTED))
 
 

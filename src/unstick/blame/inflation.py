@@ -152,8 +152,6 @@ def _chain(
         routine = model.outline[symbol]
         for index in reversed(model.nest(symbol, loop)):
             if (factor := shapes[symbol].factors[index]) > 1 and (at := routine.loops[index].place):
-                site = model.sites[symbol][index]
-                at = site.source.place_of(site.start) if site else at
                 links.append(Link("loop", names.instance(symbol), factor, at.file, at.line))
         if symbol == root:
             return _in_steps(reversed(links))

@@ -17,14 +17,11 @@ _LISTED, _MEASURED, _WORTH_MEASURING = 12, 4, 0.05
 
 def rank(lab: Lab, unit: Unit, baseline: Outcome, sizes: dict[str, int], measure: bool) -> list[KernelCost]:
     """`sizes` come from the model, and serve where the compile never got as far as the last stage."""
-    told = {kernel.symbol: kernel.seconds for kernel in baseline.products.kernels if kernel.seconds is not None}
-    costs = told or {symbol: seconds_for(size) for symbol, size in (baseline.products.weights or sizes).items()}
-    families: dict[str, list[str]] = defaultdict(list)
-    for symbol in sorted(costs, key=lambda symbol: -costs[symbol]):
-        families[names.template(symbol)].append(symbol)
+    told, costs = _told(baseline), _costs(baseline, sizes)
+    families = _families(costs)
     total = sum(costs.values()) or 1
     shares = {name: sum(costs[symbol] for symbol in symbols) / total for name, symbols in families.items()}
-    ranked = sorted(shares, key=lambda name: -shares[name])[:_LISTED]
+    ranked = list(families)[:_LISTED]
 
     rivals = [name for name in ranked[:_MEASURED] if shares[name] >= _WORTH_MEASURING]
     one_dominates = bool(costs) and max(costs.values()) > 0.9 * total
@@ -50,7 +47,7 @@ def rank(lab: Lab, unit: Unit, baseline: Outcome, sizes: dict[str, int], measure
 
 def costliest(lab: Lab, unit: Unit, baseline: Outcome, sizes: dict[str, int], model: Model) -> Suspect:
     """All that can be said where no edit of the user's code explains the cost: a kernel, and its heaviest line."""
-    largest = sorted(sizes, key=lambda symbol: -sizes[symbol])[:_LISTED]
+    largest = [symbols[0] for symbols in _families(_costs(baseline, sizes)).values()][:_LISTED]
     kernel, evidence = largest[0], ""
     in_last_stage = baseline.products.weights and (not baseline.finished or baseline.stages[-1].cpu > baseline.cpu / 2)
     for start in range(0, len(largest) if in_last_stage else 0, lab.slots):
@@ -66,7 +63,7 @@ def costliest(lab: Lab, unit: Unit, baseline: Outcome, sizes: dict[str, int], mo
         for work in model.outline[symbol].work:
             if work.place:
                 weights[work.place] += work.weight * copies * model.repeats(model.uncut, symbol, work.loop)
-    summary = f"{names.brief(names.instance(kernel))} is about {sizes[kernel]:,} instructions"
+    summary = f"{names.brief(names.instance(kernel))} is about {sizes.get(kernel, 0):,} instructions"
     finding = Finding(
         cause=Cause.LARGE_KERNEL,
         summary=summary + (", most of all from this line." if weights else "."),
@@ -76,6 +73,24 @@ def costliest(lab: Lab, unit: Unit, baseline: Outcome, sizes: dict[str, int], mo
         evidence=evidence,
     )
     return Suspect(located(finding, model.project, weights.most_common(1)[0][0] if weights else None), (), "")
+
+
+def _told(baseline: Outcome) -> dict[str, float]:
+    return {kernel.symbol: kernel.seconds for kernel in baseline.products.kernels if kernel.seconds is not None}
+
+
+def _costs(baseline: Outcome, sizes: dict[str, int]) -> dict[str, float]:
+    """Seconds in the last stage: as the compiler told them, or else estimated."""
+    weights = baseline.products.weights or sizes
+    return _told(baseline) or {symbol: seconds_for(size) for symbol, size in weights.items()}
+
+
+def _families(costs: dict[str, float]) -> dict[str, list[str]]:
+    """The instances of each template. Both come costliest first."""
+    families: dict[str, list[str]] = defaultdict(list)
+    for symbol in sorted(costs, key=lambda symbol: -costs[symbol]):
+        families[names.template(symbol)].append(symbol)
+    return dict(sorted(families.items(), key=lambda item: -sum(costs[symbol] for symbol in item[1])))
 
 
 def _alone(lab: Lab, unit: Unit, baseline: Outcome, symbols: list[str]) -> list[Outcome]:

@@ -39,7 +39,9 @@ def suspects(lab: Lab, project: Project, unit: Unit, cured: tuple[Edit, ...]) ->
         if all(outcome.finished and _total(outcome, top) for outcome in outcomes):
             whole = max(seen, _extrapolate(sizes, [_total(outcome, top) for outcome in outcomes], depth))
             seconds = _FRONT_END_RUNS * listed.device_cpu * whole / seen
-            growth = Growth("cudafe++", 2, seconds, min(listed.device_memory * whole // seen, MOST_COUNTED))
+            growth = Growth(
+                listed.stages[-1].stage, 2, seconds, min(listed.device_memory * whole // seen, MOST_COUNTED)
+            )
     amount = f"about {float(f'{whole:.2g}'):,.0f}" if whole else f"{seen:,}" if listed.finished else f"over {seen:,}"
     user: Function | None = uses[0][0].function_around(uses[0][1]) if uses else None
     finding = Finding(

@@ -69,6 +69,7 @@ class _Guard:
 
     def run(self, scratch: str) -> tuple[int, Usage]:
         environment = {**os.environ, "TMPDIR": scratch} | ({GUARDED: "1"} if self._call.is_compile else {})
+        environment |= launch.linker_variables(self._call.argv[0], environment.get("LIBRARY_PATH"))
         while self._await_turn():
             with (
                 Spool(scratch, () if self._share.take_precedence() else (1, 2)) as spool,

@@ -1,6 +1,7 @@
 """Reads and rewrites the unroll pragma of a loop, however it is spelled."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from unstick.outline import Place
@@ -10,6 +11,7 @@ from unstick.source.syntax import Project, Source
 
 FULLY = 0
 
+_DEEPEST_MACRO = 3
 _LOOP_WORDS = (b"for", b"while", b"do")
 _HINT = re.compile(
     rb"(?:(?P<pragma>#[ \t]*pragma[ \t]+(?:clang[ \t]+loop[ \t]+|no)?unroll(?:_count)?\b)(?P<rest>[^\r\n/]*)(?://[^\n]*|/\*.*?\*/)?"
@@ -29,16 +31,20 @@ class LoopSite(NamedTuple):
 def find_loop(project: Project, place: Place, index: int) -> LoopSite | None:
     """The line's `index`-th loop, which may be written in a macro. None for one that the compiler made."""
     source = project.source(place.file)
-    start, end = source.line_span(place.line)
-    sites = []
-    for token in tokens(source.text, start, end):
-        if token.text in _LOOP_WORDS:
-            sites.append(_site(source, token.start, in_macro=False))
-        for macro in project.macros.definitions.get(token.text, ())[:1]:
-            home = project.source(macro.path)
-            inside = (word for word in tokens(home.text, macro.start, macro.end) if word.text == b"for")
-            sites += [_site(home, word.start, in_macro=True) for word in inside]
+    sites = list(_loops_in(project, source, source.line_span(place.line), ()))
     return sites[min(index, len(sites) - 1)] if sites else None
+
+
+def _loops_in(project: Project, source: Source, span: tuple[int, int], macros: tuple[bytes, ...]) -> Iterator[LoopSite]:
+    """Through macros that use other macros. In a macro, `do ... while (0)` is no loop."""
+    for token in tokens(source.text, *span):
+        if token.text in (_LOOP_WORDS[:1] if macros else _LOOP_WORDS):
+            yield _site(source, token.start, in_macro=bool(macros))
+        elif token.text not in macros and len(macros) < _DEEPEST_MACRO:
+            for macro in project.macros.definitions.get(token.text, ())[:1]:
+                yield from _loops_in(
+                    project, project.source(macro.path), (macro.start, macro.end), (*macros, token.text)
+                )
 
 
 def _site(source: Source, start: int, in_macro: bool) -> LoopSite:

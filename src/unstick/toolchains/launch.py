@@ -96,6 +96,14 @@ def find_program(name: str, directory: str = ".", search_path: str | None = None
     raise MissingCompilerError(f"cannot find {name}. Install it, or give its path")
 
 
+def linker_variables(program: str, library_path: str | None) -> dict[str, str]:
+    """NVIDIA's wheels keep their libraries in lib, and their nvcc looks in lib64."""
+    folder = os.path.dirname(program)
+    if not folder.endswith(_WHEEL_PROGRAMS):
+        return {}
+    return {"LIBRARY_PATH": ":".join(filter(None, (library_path, f"{os.path.dirname(folder)}/lib")))}
+
+
 def uses_shared_server(program: str) -> bool:
     """Whether this is sccache, a link to it or a script that calls it."""
     if os.path.basename(os.path.realpath(program)) == "sccache":

@@ -79,6 +79,7 @@ class _Job:
         self._started = time.monotonic()
         inherited = {name: value for name, value in os.environ.items() if not is_relevant(name)}
         self._environment = inherited | self.command.environment | {"TMPDIR": scratch}
+        self._environment |= launch.linker_variables(self.command.argv[0], self._environment.get("LIBRARY_PATH"))
         for name in _WITHHELD:
             self._environment.pop(name, None)
         for name in self._environment.keys() & _INCLUDE_PATHS:
