@@ -24,6 +24,7 @@ class Census:
         self.rest_memory = self.tool_memory = self.total_memory = 0
         self._intercepted: dict[tuple[int, str], bool] = {}
         self._shared: dict[int, int] = {}
+        self._in_compiles: set[int] = set()
         self._divide_at = 0.0
 
     def take(self, processes: list[Process], listed: Collection[int]) -> None:
@@ -33,13 +34,15 @@ class Census:
         guarded: set[int] = set()
         for process in processes:
             key = (process.pid, process.name)  # exec changes the name
-            if process.parent not in guarded:
+            # A compile that is being killed loses its parents first, and its last processes are still its own.
+            if process.parent not in guarded and process.pid not in self._in_compiles:
                 self._intercepted[key] = known[key] if key in known else is_intercepted(process.pid)
                 if process.pid not in listed and not self._intercepted[key]:
                     self.rest.append(process)
                     continue
                 self.launchers.append(process)
             guarded.add(process.pid)
+        self._in_compiles = guarded - {process.pid for process in self.launchers}
         own = self._memory_of_rest()
         # Launchers that are just starting have no row yet, and hundreds of them must not sink the build.
         self.rest_memory = sum(own[process.pid] for process in self.rest if process.name != "unstick")

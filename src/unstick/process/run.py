@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
@@ -52,6 +53,13 @@ def run(
         with Child(argv, directory, environment, (stdout.fileno(), stderr.fileno())) as child:
             usage = supervise(child, limits, name_stage, trim_and_watch, longest_pause=0.04)
         return Finished(child.status or 0, usage, _read(stdout), _read(stderr))
+
+
+def check_scratch_space(message: str) -> None:
+    """For after a failure. On a full disk the compiler's message can be lost, so the disk is asked too."""
+    folder = tempfile.gettempdir()
+    if "No space left on device" in message or shutil.disk_usage(folder).free < KEPT_OUTPUT:
+        raise OSError(f"no space is left in {folder}; free some, or set TMPDIR to a larger disk")
 
 
 def _read(stream: IO[bytes]) -> str:

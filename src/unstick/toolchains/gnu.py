@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from unstick.errors import CompileError
-from unstick.process.run import run
+from unstick.process.run import check_scratch_space, run
 from unstick.process.supervise import Limits
 from unstick.toolchains.base import Command, Job
 from unstick.units import GB
@@ -66,6 +66,7 @@ def query(argv: Sequence[str], command: Command, environment: dict[str, str], on
     """Runs a command that writes nothing, in the user's own folder. If it fails, so would the compile."""
     finished = run(argv, command.directory, os.environ | command.environment | environment, _QUERY_LIMITS)
     if not finished.ok:
+        check_scratch_space(finished.text)
         stopped = f"{argv[0]} was stopped at its {finished.usage.stop} limit while it listed the input files"
         raise CompileError(stopped if finished.usage.stop else finished.text)
     return finished.stdout if only_stdout else finished.text

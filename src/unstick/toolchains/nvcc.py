@@ -17,6 +17,8 @@ def survey(command: Command, scratch: str) -> Survey:
     command = nvcc_options.spelled_out(command)
     arguments = nvcc_options.without(nvcc_options.harmless(command.argv[1:]), "-t", "-time", "-fdevice-time-trace")
     plan = read_plan(gnu.query([command.argv[0], *arguments, "--dryrun"], command, {"TMPDIR": scratch}))
+    if missing := next((chain[0] for chain in plan.chains() if not _source(chain[0], command.directory)), None):
+        raise UsageError(f"cannot find the source file {missing.operands[-1]} in {command.directory}")
     units = {_unit(chain, command.directory): None for chain in plan.chains()}
     if not units:
         raise UsageError("this nvcc command compiles no device code")

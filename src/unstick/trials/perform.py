@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from unstick.llvm.dump import running_pass
 from unstick.process.last_words import aborting
-from unstick.process.run import Finished, run
+from unstick.process.run import Finished, check_scratch_space, run
 from unstick.process.supervise import Limits, Stop, Usage
 from unstick.toolchains import launch, registry
 from unstick.toolchains.base import Command, Products, is_relevant
@@ -164,8 +164,7 @@ class _Job:
         if finished.ok:
             return finished
         text = "".join(line for line in finished.text.splitlines(keepends=True) if not line.startswith("ptxas info"))
-        if "No space left on device" in text:
-            raise OSError(f"no space is left in {self._workspace.root}; free some, or set TMPDIR to a larger disk")
+        check_scratch_space(text)
         if _NO_MEMORY.search(text):
             raise _EndedError(Ending.OUT_OF_MEMORY, text)
         if finished.status < 0 or 128 < finished.status < 160 or _CRASH.search(text):
