@@ -1,4 +1,4 @@
-"""`fix --run`. There is no GPU here, so a script stands in for the program, and tells the builds by their symbols."""
+"""`fix --run`. With no GPU, a script stands in for the program, and tells the builds by the order they come in."""
 
 import pytest
 from support import COMPILE, EXAMPLES, report_of
@@ -9,11 +9,11 @@ from unstick.remedies.running import difference
 def test_a_build_whose_results_differ_is_rejected_and_the_fastest_wins(project):
     source = (EXAMPLES / "inline_tree.cu").read_text().partition("int main")[0].replace('#include "harness.cuh"', "")
     (project / "tree.cu").write_text(source.replace("SIZE 8", "SIZE 24"))
-    # A function that is out of line has a symbol of its own in the cubin.
     (project / "run.sh").write_text(
-        """case $(grep -aoE '_Z4(cell|face)ff' "$1" | sort -u | tr -d '\\n') in
-            _Z4cellff) echo "sum 7.5, took 0.5 ms";;
-            _Z4faceff) echo "sum 2.0000001, took 1.0 ms";;
+        """build=$(cksum < "$1"); touch seen; grep -qx "$build" seen || echo "$build" >> seen
+        case $(grep -nx "$build" seen | cut -d: -f1) in
+            2) echo "sum 7.5, took 0.5 ms";;
+            3) echo "sum 2.0000001, took 1.0 ms";;
             *) echo "sum 2.0, took 1.5 ms";;
         esac"""
     )
@@ -29,8 +29,8 @@ def test_a_build_whose_results_differ_is_rejected_and_the_fastest_wins(project):
     ]
     report = report_of("fix", *options, "--", *COMPILE, "-cubin", "tree.cu")
     best = report["best"]
-    assert (best["title"], best["kernel_time"], best["same_results"]) == ("face() out of line", 1.0, True)
-    assert any("cell()" in it["title"] and "results differ" in it["result"] for it in report["tried"])
+    assert (best["kernel_time"], best["same_results"], best["confirmed"]) == (1.0, True, True)
+    assert sum("results differ" in it["result"] for it in report["tried"]) == 1
     assert not report["reference"]["is_original"]
 
 
