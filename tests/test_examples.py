@@ -72,7 +72,7 @@ def test_fix_gives_a_large_aggregate_a_constructor(project):
 
 @pytest.mark.parametrize(
     ("name", "size", "cause", "remedy"),
-    [("kinetics", 300, "huge_function", "rolling"), ("const_chain", 1800, "const_chain", "const_chain")],
+    [("kinetics", 300, "huge_function", "rolling"), ("const_chain", 2600, "const_chain", "const_chain")],
 )
 def test_fix_on_generated_code(project, name, size, cause, remedy):
     copy_examples(project)

@@ -98,7 +98,7 @@ class Inquiry:
         margin = max(0.12 * self._slow_time, 0.3 * all_cured.device_cpu)
         tests = {
             id(suspect): self._lab.submit(
-                self._trial([suspect], min(limit, 2 * all_cured.cpu + 1))
+                self._trial_of_front(suspect, max(limit, 4 * all_cured.cpu))
                 if suspect.in_front_end
                 else self._trial([other for other in suspects if other is not suspect], all_cured.cpu + 1.5 * margin)
             )
@@ -151,6 +151,9 @@ class Inquiry:
         request = Request(Scope.DEVICE, self._unit, host_front_end=host_front_end)
         return Trial(request, Allowance(cpu), Change(merge(_cures(cured), edits)))
 
+    def _trial_of_front(self, cured: Suspect, cpu: float) -> Trial:
+        return Trial(Request(Scope.FRONT, self._unit, host_front_end=True), Allowance(cpu), Change(_cures([cured])))
+
     def _trial_of_health(self, change: Change) -> Trial:
         in_front_end = self._stuck_in() == HOST_FRONT_END
         request = Request(Scope.FRONT if in_front_end else Scope.DEVICE, self._unit, host_front_end=in_front_end)
@@ -167,8 +170,7 @@ class Inquiry:
         if baseline.ending == Ending.CRASHED:
             return outcome.finished
         ran = {cost.stage for cost in outcome.device_stages if cost.finished}
-        ran -= {outcome.device_stages[-1].stage} if front_only and outcome.finished else set()
-        if (stuck := self._stuck_in()) and stuck not in ran:
+        if (stuck := self._stuck_in()) and stuck not in ran and not (front_only and outcome.finished):
             return False
         ran &= {cost.stage for cost in baseline.device_stages}
         before, after = (sum(it.cpu_of(stage) for stage in ran) - 0.8 * self._floor for it in (baseline, outcome))
@@ -181,7 +183,7 @@ class Inquiry:
         if own:
             taken = f"{'over ' * own.cut_off}{duration(own.device_cpu)}"
             evidence = (
-                f"with {suspect.cured}, the stages before the last take {duration(own.device_cpu - own.stages[-1].cpu)}"
+                f"with {suspect.cured}, the stages before the last take {taken}"
                 if suspect.in_front_end
                 else f"with only this cause left the device code takes {taken}; with {suspect.cured} too, {figures}"
             )

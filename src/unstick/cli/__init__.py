@@ -1,5 +1,6 @@
 """Parses, calls the API and renders. Each verb is a module with `add_arguments` and `run`."""
 
+import errno
 import os
 import sys
 
@@ -45,5 +46,6 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
     except (UnstickError, OSError) as error:
-        print(f"unstick: {error}", file=sys.stderr)
+        is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        print(f"unstick: {error}" + "; free some, or set TMPDIR to a larger disk" * is_full, file=sys.stderr)
     return 2
