@@ -106,7 +106,7 @@ def render_how_to_apply(
     if best.toolkit:
         page.line(f"Next: compile with {best.toolkit}", "bold")
     if applied:
-        page.line(f"The patch is applied, in {shown_path(root)}.", "bold")
+        page.line(f"The patch is applied, in {root}", "bold")
     elif best.patch and patch_file and patch_file != "-":
         page.next_command(["patch", "-p1", "-d", shown_path(root), "-i", os.path.abspath(patch_file)])
     elif best.patch:
