@@ -68,7 +68,7 @@ class Lab:
         self.capture = capture
         self.options = options
         self.started = time.monotonic()
-        self.performed: list[Trial] = []
+        self.performed: list[str] = []  # by key, since a trial can hold a whole file
         self._executor = _executor(capture, options)
         self.slots = self._executor.slots
         self._pool = ThreadPoolExecutor(self.slots)
@@ -142,7 +142,7 @@ class Lab:
         if known and _answers(known, allowance):
             return known
         outcome = self._executor.perform(trial, lambda: self.over)
-        self.performed.append(trial)
+        self.performed.append(key)
         if outcome.ending != Ending.CANCELLED and not trial.request.keep:
             cache.store(key, outcome)
         return outcome
