@@ -112,6 +112,15 @@ def test_a_compiler_with_an_environment_of_its_own_is_held_too(project, starter)
     assert ("libm.so.6" in Path("preloaded").read_text()) == ("libm" in starter)
 
 
+def test_so_it_is_in_a_container_whose_session_is_led_from_outside(project):
+    container = [tool("unshare"), "--pid", "--fork", "--mount-proc"]
+    if subprocess.run([*container, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make a process namespace")
+    build = ["env", "-i", stand_in(project, text="#!/bin/sh\n"), "-c", "a.cu"]
+    subprocess.run([*container, UNSTICK, "build", "--json", "r.json", "--", *build], check=True)
+    assert len(json.loads(Path("r.json").read_text())["compiles"]) == 1
+
+
 def test_what_a_finished_build_left_in_the_background_goes_on(project):
     script = "(until [ -e ended ]; do sleep 0.1; done; touch logged) > /dev/null 2>&1 &"
     assert unstick("build", "--", "sh", "-c", script).returncode == 0

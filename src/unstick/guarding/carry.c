@@ -18,7 +18,7 @@ extern char *stpcpy(char *, const char *);
 /* unstick defines CARRIED, SESSION and LIBRARY as it compiles this file. */
 static const char *const names[] = {CARRIED};
 static char *carried[COUNT(names)], copies[1 << 14];
-static int session;
+static int session = -1; /* not 0: that is what a container sees of a session led from outside it */
 
 static int (*next_execve)(const char *, char *const *, char *const *);
 static int (*next_execvpe)(const char *, char *const *, char *const *);
@@ -31,7 +31,7 @@ __attribute__((constructor)) static void remember(void) {
     next_spawn = dlsym(RTLD_NEXT, "posix_spawn");
     next_spawnp = dlsym(RTLD_NEXT, "posix_spawnp");
     next_execve = dlsym(RTLD_NEXT, "execve");
-    session = getenv(SESSION) ? atoi(getenv(SESSION)) : 0;
+    if (getenv(SESSION)) session = atoi(getenv(SESSION));
     /* Copied, since a program that sets its title overwrites the originals. */
     char *end = copies;
     for (int i = 0; i < COUNT(names); i++) {
@@ -63,7 +63,7 @@ static const char *preloaded(char *const *environment) {
 static char *const *completed(char *const *given, char **whole, char *preload) {
     remember();
     /* A daemon has left the build, and serves others too. */
-    if (!session || getsid(0) != session) return given;
+    if (getsid(0) != session) return given;
     char **end = whole;
     if (!strstr(preloaded(given), LIBRARY)) {
         stpcpy(stpcpy(stpcpy(preload, PRELOAD), preloaded(given)), " " LIBRARY);
