@@ -1,6 +1,7 @@
 """The engine, with tests that are functions of a file's lines, so that thousands of trials cost nothing."""
 
 import random
+from concurrent.futures import Executor, Future
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,12 +21,19 @@ def line_steps(program):
 LINES = Pass("lines", line_steps, together=True, tidy=bytes)
 
 
-class Workers:
+class Workers(Executor):
+    """Each job is done as it is given, so a run can be repeated. All but the first of `slots` jobs end late."""
+
     def __init__(self, slots):
         self.slots = slots
 
-    def map(self, function, items):
-        return list(map(function, items))
+    def threads(self):
+        return self
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
 
 
 class Judge:
@@ -34,12 +42,13 @@ class Judge:
     def __init__(self, needed, seed, delusion=0.0, noise=0.0):
         self.needed, self.random, self.delusion, self.noise = needed, random.Random(seed), delusion, noise
         self.passed = []
-        self.tests = 0
+        self.tests = self.glances = 0
 
     def shows(self, program):
         return self.needed <= set(map(int, program.text.split()))
 
     def glance(self, program, scaled):
+        self.glances += 1
         if self.random.random() < self.delusion:
             return self.random.choice([Hunch.LIKELY, Hunch.UNSURE, Hunch.DOUBTFUL])
         return Hunch.LIKELY if self.shows(program) else Hunch.NO
@@ -54,11 +63,11 @@ class Judge:
         pass
 
 
-def search(judge, count, slots=2, test_seconds=1e9, time_is_up=lambda: False):
+def search(judge, count, slots=2, test_seconds=1e9, time_is_up=lambda: False, chosen=LINES):
     adopted = []
     start = Program(b"".join(b"%d\n" % number for number in range(count)))
     engine = Search(judge, Workers(slots), start, test_seconds, adopted.append, lambda message: None)
-    return engine, adopted, engine.run([LINES], time_is_up)
+    return engine, adopted, engine.run([chosen], time_is_up)
 
 
 needed_lines = st.sets(st.integers(0, 39), min_size=1, max_size=6)
@@ -94,3 +103,10 @@ def test_one_slow_test_vouches_for_many_edits():
     engine, _, _ = search(judge, 200)
     assert engine.best.text == b"3\n50\n97\n140\n188\n"
     assert judge.tests <= 4
+
+
+def test_winners_found_side_by_side_are_all_kept():
+    one_by_one, judges = Pass("lines", line_steps, tidy=bytes), {slots: Judge({7, 120}, 0) for slots in (1, 16)}
+    for slots, judge in judges.items():
+        assert search(judge, 200, slots, chosen=one_by_one)[0].best.text == b"7\n120\n"
+    assert judges[16].glances < 2 * judges[1].glances

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -52,12 +52,13 @@ def with_diagnosis(evidence: Evidence, open_lab: Callable[[], Lab]) -> Evidence:
     return replace(evidence, notes=(*evidence.notes, "The search for a workaround was cut short."))
 
 
-def whole_run(judge: CompileJudge, program: Program) -> Measurement | None:
-    """The confirmations stop once they have seen enough. This one may go on to the end."""
-    if judge.symptom.kind != Kind.TIME:
-        return None
-    measured = judge.measure(program, _WHOLE_RUN)
-    return replace(measured, shows=True) if measured.seconds >= judge.symptom.threshold else None
+def with_whole_run(runs: Sequence[Measurement], judge: CompileJudge, program: Program) -> tuple[Measurement, ...]:
+    """The confirmations stop once they have seen enough. One more run may go on to the end."""
+    if judge.symptom.kind == Kind.TIME and all(run.ending != Ending.FINISHED for run in runs):
+        measured = judge.measure(program, _WHOLE_RUN)
+        if measured.seconds >= judge.symptom.threshold:
+            return (*runs, replace(measured, shows=True))
+    return tuple(runs)
 
 
 def _compiler(toolkit: toolkits.Toolkit, capture: Capture) -> str | None:

@@ -25,7 +25,17 @@ from unstick.reduction.privacy import audit
 from unstick.reduction.privacy.disguise import Disguise
 from unstick.reduction.privacy.proof import settle_names, time_to_settle
 from unstick.reduction.privacy.secret import Aliases
-from unstick.reduction.records import Evidence, Kind, Measurement, Milestone, Needed, Program, ReduceReport, Status
+from unstick.reduction.records import (
+    Evidence,
+    Kind,
+    Measurement,
+    Milestone,
+    Needed,
+    Program,
+    ReduceReport,
+    Status,
+    Symptom,
+)
 from unstick.reduction.search import Search
 from unstick.reduction.slicing import slices
 from unstick.reduction.starting import find_start
@@ -40,6 +50,7 @@ LARGE = 4096  # bytes: above this, too much of an algorithm is left to share wit
 _CONFIRMATIONS = {Kind.TIME: 2, Kind.MEMORY: 2}  # the other tests are cheap or noisy, and get three
 _CLOSING_TESTS = 4.5  # the one under way, the last drafts, and the confirmations
 _REPORT_SHARE, _LONGEST_REPORT = 0.17, 90
+_FEW_SLOTS = 4
 
 
 class Result(NamedTuple):
@@ -229,22 +240,22 @@ class _Reduction:
         judge, lab = self._judge, self._bench.lab
         if not isinstance(judge, CompileJudge):
             return found
-        self._show("trying the other toolkits")
-        found = replace(found, toolkits=evidence.across_toolkits(lab, judge, program, self._wish.against))
-        symptom = judge.symptom
-        if symptom.kind in (Kind.TIME, Kind.MEMORY, Kind.CRASH):
-            self._show("looking for a workaround")
-            options = replace(
-                lab.options, budget=min(lab.time_left - 1, _LONGEST_REPORT), progress=lambda message: None
-            )
-            options = replace(options, slow_time=symptom.threshold) if symptom.kind == Kind.TIME else options
-            folder, environment = os.path.join(self._store.folder, "final"), lab.capture.command.environment
-            found = evidence.with_diagnosis(
-                found, lambda: open_lab(self._recipe, program, folder, environment, options)
-            )
-        self._show("timing the whole compile")
-        whole = None if any(run.ending == Ending.FINISHED for run in runs) else evidence.whole_run(judge, program)
-        return replace(found, runs=(*runs, whole)) if whole else found
+        self._show("looking for a workaround, and trying the other toolkits")
+        # These are timings, so they run at once only where cores are plenty.
+        with lab.threads(3 if lab.slots > _FEW_SLOTS else 1) as pool:
+            toolkits = pool.submit(evidence.across_toolkits, lab, judge, program, self._wish.against)
+            diagnosed = pool.submit(self._diagnosed, found, judge.symptom, program)
+            whole = pool.submit(evidence.with_whole_run, runs, judge, program)
+            return replace(diagnosed.result(), toolkits=toolkits.result(), runs=whole.result())
+
+    def _diagnosed(self, found: Evidence, symptom: Symptom, program: Program) -> Evidence:
+        if symptom.kind not in (Kind.TIME, Kind.MEMORY, Kind.CRASH):
+            return found
+        lab = self._bench.lab
+        options = replace(lab.options, budget=min(lab.time_left - 1, _LONGEST_REPORT), progress=lambda message: None)
+        options = replace(options, slow_time=symptom.threshold) if symptom.kind == Kind.TIME else options
+        folder, environment = os.path.join(self._store.folder, "final"), lab.capture.command.environment
+        return evidence.with_diagnosis(found, lambda: open_lab(self._recipe, program, folder, environment, options))
 
     def _report(self, status: Status, program: Program, reason: str = "") -> ReduceReport:
         state, recipe = self._state, self._recipe

@@ -1,43 +1,41 @@
-"""The one engine. Passes only propose; it alone holds the best file, and adopts none that has not passed the test.
+"""The one engine. Passes only propose; it keeps every slot busy with their drafts, and piles up those that hold.
 
-A test of a slow compile is slow. So edits that look harmless at a glance are piled up as drafts, one test of the last
-vouches for them all, and where that fails a bisection finds the draft that went wrong.
+No attempt waits for another. One that wins after the file has changed is made again, with the other late winners.
 """
 
-import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from unstick.reduction.judges import Hunch, Judge
-from unstick.reduction.passes.step import Pass, Step
+from unstick.reduction.passes.step import Pass
+from unstick.reduction.pile import Pile
 from unstick.reduction.records import Program
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from unstick.reduction.sweep import Draft, Move, Place, Sweep
 
 _FIRST_WIDTH, _WIDENING = 8, 4  # how many failures a pass is allowed in the first round, and then how many times more
 _SMALL = 4096  # bytes; under this, the first round spends no test on a doubtful edit
 _LARGE_CUT, _CRUMB = 0.9, 0.99
 _DRAFTING = 3  # how many times as long as a test takes
+_MOST_MERGED = 32
 
 
 class Workers(Protocol):
     slots: int
 
-    def map(self, search: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]: ...
-
-
-class _Draft(NamedTuple):
-    program: Program
-    label: object
+    def threads(self) -> AbstractContextManager[Executor]: ...
 
 
 class _Attempt(NamedTuple):
-    steps: int  # how many it takes together
-    first: int
-    draft: _Draft
+    """Without a sweep it merges late winners. Without drafts it tests its base."""
+
+    base: Program
+    drafts: tuple[Draft, ...] = ()
+    sweep: Sweep | None = None
+    place: Place = Place(0, 0)
 
 
 class Search:
@@ -51,115 +49,99 @@ class Search:
         progress: Callable[[str], None],
     ) -> None:
         """`start` has passed the test, which takes about `test_seconds`."""
-        self.best = start
         self.test_seconds = test_seconds
-        self._judge, self._workers, self._adopt, self._progress = judge, workers, adopt, progress
-        self._drafts: list[_Draft] = []
-        self._drafting_since = 0.0
-        self._refused: set[object] = set()  # in this round
-        self._disproved: set[object] = set()  # they look harmless, and are not
-        self._cut_short = False
+        self._judge, self._workers, self._progress = judge, workers, progress
+        self._pile = Pile(start, adopt)
+        self._running: dict[Future[bool | None], _Attempt] = {}
+        self._sweeps: list[Sweep] = []
+        self._tried: set[Move] = set()  # in this round
+        self._late: list[Move] = []
+        self._merged_at_once = _MOST_MERGED
+        self._thrifty = self._needs_a_round = False
+
+    @property
+    def best(self) -> Program:
+        return self._pile.best
 
     def run(self, passes: Sequence[Pass], time_is_up: Callable[[], bool]) -> bool:
         """Returns whether nothing is left to try."""
-        width, thrifty = _FIRST_WIDTH, len(self.best.text) < _SMALL
-        while not time_is_up():
-            before = self.best
-            self._refused.clear()
-            self._judge.forget()
-            self._cut_short = False
-            for chosen in passes:
-                self._sweep(chosen, width, thrifty and chosen.shrinks, time_is_up)
-            self.settle()
-            if self.best == before and not self._cut_short and not time_is_up():
-                return True
-            width, thrifty = width * _WIDENING, False
+        width = max(_FIRST_WIDTH, self._workers.slots)
+        self._late.clear()
+        self._begin_round(passes, width, thrifty=len(self.best.text) < _SMALL)
+        with self._workers.threads() as pool:
+            while not time_is_up():
+                if len(self._running) == self._workers.slots:
+                    self._collect(pool)
+                elif attempt := self._check(after=_DRAFTING * self.test_seconds) or self._merge() or self._fresh():
+                    self._start(attempt, pool)
+                elif self._needs_a_round:
+                    width *= _WIDENING
+                    self._begin_round(passes, width, thrifty=False)
+                elif attempt := self._check(after=0):
+                    self._start(attempt, pool)
+                elif self._running:
+                    self._collect(pool)
+                else:
+                    return True
+            while self._running or self._pile.drafts:
+                if not self._running:
+                    self._start(_Attempt(self._pile.top), pool)
+                self._collect(pool)
         return False
 
-    def settle(self) -> None:
-        """Adopts the last draft that passes, and drops the others."""
-        drafts, self._drafts = self._drafts, []
-        good, bad = -1, len(drafts)
-        tried = [bad - 1] * bool(drafts)
-        while tried:
-            self._progress("testing")
-            for at, passed in zip(
-                tried, self._workers.map(self._test, [drafts[at].program for at in tried]), strict=True
-            ):
-                if at < bad:
-                    good, bad = (at, bad) if passed else (good, at)
-            parts = self._workers.slots + 1
-            tried = sorted({good + (bad - good) * part // parts for part in range(1, parts)} - {good, bad})
-        if bad < len(drafts):
-            self._disproved.add(drafts[bad].label)
-            self._cut_short = True
-        if good >= 0:
-            self._take(drafts[good].program)
+    def _begin_round(self, passes: Sequence[Pass], width: int, thrifty: bool) -> None:
+        self._judge.forget()
+        self._sweeps = [Sweep(chosen, width) for chosen in passes]
+        self._tried = {*self._late, *(draft.move for attempt in self._running.values() for draft in attempt.drafts)}
+        self._thrifty, self._needs_a_round = thrifty, False
 
-    def _sweep(self, chosen: Pass, width: int, thrifty: bool, time_is_up: Callable[[], bool]) -> None:
-        """Tries a pass's steps all together, then by halves and so on; after a success it goes on where it was."""
-        failures = 0
-        largest, resume_at = None, 0
-        while not time_is_up():
-            current = self._drafts[-1].program if self._drafts else self.best
-            steps = chosen.steps(current)
-            untried = self._untried(chosen, current, steps, largest, resume_at)
-            winner = None
-            while not winner:
-                if failures >= width * chosen.patience or time_is_up():
-                    self._cut_short = True
-                    return
-                batch = list(itertools.islice(untried, self._workers.slots))
-                if not batch:
-                    return
-                self._progress(chosen.name)
-                results = self._workers.map(partial(self._try, chosen, current, thrifty), [it.draft for it in batch])
-                for attempt, result in zip(batch, results, strict=True):
-                    if result is None:
-                        self._refused.add(attempt.draft.label)
-                        failures += 1
-                    elif not winner:
-                        winner = (attempt, result)
-            (largest, resume_at, draft), tested = winner
-            # Crumbs must not keep the other passes waiting.
-            failures += chosen.shrinks and len(draft.program.text) > _CRUMB * len(current.text)
-            self._advance(draft, tested)
+    def _check(self, after: float) -> _Attempt | None:
+        is_due = self._pile.drafts and self._pile.untested_seconds >= after
+        return _Attempt(self._pile.top) if is_due and all(it.drafts for it in self._running.values()) else None
 
-    def _untried(
-        self, chosen: Pass, current: Program, steps: list[Step], largest: int | None, resume_at: int
-    ) -> Iterator[_Attempt]:
-        count = min(largest or len(steps), len(steps)) if chosen.together else 1
-        first = resume_at if chosen.together else 0
-        while count:
-            for at in range(first, len(steps), count):
-                label = (chosen.name, *(step.label for step in steps[at : at + count]))
-                if label not in self._refused and label not in self._disproved:
-                    program = chosen.apply(current, steps[at : at + count])
-                    if program != current and (not chosen.shrinks or _size(program) < _size(current)):
-                        yield _Attempt(count, at, _Draft(program, label))
-            count, first = (count + 1) // 2 if count > 1 else 0, 0
+    @property
+    def _is_merging(self) -> bool:
+        return any(attempt.drafts and not attempt.sweep for attempt in self._running.values())
 
-    def _try(self, chosen: Pass, current: Program, thrifty: bool, draft: _Draft) -> bool | None:
+    def _merge(self) -> _Attempt | None:
+        drafts: list[Draft] = []
+        while self._late and len(drafts) < self._merged_at_once and not self._is_merging:
+            if draft := self._late.pop(0).made_in(drafts[-1].program if drafts else self._pile.top):
+                drafts.append(draft)
+        return _Attempt(self._pile.top, tuple(drafts)) if drafts else None
+
+    def _fresh(self) -> _Attempt | None:
+        """From the first pass that has one to give."""
+        top, disproved = self._pile.top, self._pile.disproved
+        for sweep in list(self._sweeps):
+            if sweep.running >= sweep.failures_left:
+                self._needs_a_round |= not sweep.running
+            elif proposal := sweep.propose(top, lambda move: move in self._tried or move in disproved):
+                draft, place = proposal
+                self._tried.add(draft.move)
+                sweep.running += 1
+                return _Attempt(top, (draft,), sweep, place)
+            if not sweep.running:
+                self._sweeps.remove(sweep)
+        return None
+
+    def _start(self, attempt: _Attempt, pool: Executor) -> None:
+        self._progress(attempt.drafts[0].move.chosen.name if attempt.drafts else "testing")
+        self._running[pool.submit(self._try, attempt, self._thrifty)] = attempt
+
+    def _try(self, attempt: _Attempt, thrifty: bool) -> bool | None:
         """None for a failure; otherwise whether it has passed the test itself."""
-        large_cut = _SMALL < len(draft.program.text) < _LARGE_CUT * len(current.text)
-        hunch = self._judge.glance(draft.program, chosen.scales or large_cut)
-        if hunch == Hunch.DOUBTFUL and thrifty:
-            self._cut_short = True
+        if not attempt.drafts:
+            return self._test(attempt.base) or None
+        program, passes = attempt.drafts[-1].program, [draft.move.chosen for draft in attempt.drafts]
+        large_cut = _SMALL < len(program.text) < _LARGE_CUT * len(attempt.base.text)
+        hunch = self._judge.glance(program, large_cut or any(chosen.scales for chosen in passes))
+        if hunch == Hunch.DOUBTFUL and thrifty and all(chosen.shrinks for chosen in passes):
+            self._needs_a_round = True
             return None
-        if hunch in (Hunch.DOUBTFUL, Hunch.UNSURE) or (hunch == Hunch.LIKELY and chosen.unseen):
-            return self._test(draft.program) or None
+        if hunch in (Hunch.DOUBTFUL, Hunch.UNSURE) or (hunch == Hunch.LIKELY and any(it.unseen for it in passes)):
+            return self._test(program) or None
         return False if hunch == Hunch.LIKELY else None
-
-    def _advance(self, draft: _Draft, tested: bool) -> None:
-        if tested:
-            self._drafts.clear()
-            self._take(draft.program)
-            return
-        if not self._drafts:
-            self._drafting_since = time.monotonic()
-        self._drafts.append(draft)
-        if time.monotonic() - self._drafting_since >= _DRAFTING * self.test_seconds:
-            self.settle()
 
     def _test(self, program: Program) -> bool:
         started = time.monotonic()
@@ -168,11 +150,53 @@ class Search:
             self.test_seconds = (self.test_seconds + time.monotonic() - started) / 2
         return passed
 
-    def _take(self, program: Program) -> None:
-        self.best = program
-        self._adopt(program)
+    def _collect(self, pool: Executor) -> None:
+        wait(self._running, return_when=FIRST_COMPLETED)
+        future = next(future for future in self._running if future.done())
+        attempt, tested = self._running.pop(future), future.result()
+        if attempt.sweep:
+            attempt.sweep.running -= 1
+        if not attempt.drafts:
+            self._settle(attempt.base, bool(tested), pool)
+        elif tested is None:
+            self._refuse(attempt)
+        else:
+            self._accept(attempt, tested)
 
+    def _settle(self, program: Program, passed: bool, pool: Executor) -> None:
+        if not (height := self._pile.height(program)):
+            return
+        if passed:
+            self._pile.vouch(height)
+        else:
+            self._late[:0] = self._pile.bisect(height, partial(pool.map, self._test), self._workers.slots)
+            self._needs_a_round = True
 
-def _size(program: Program) -> tuple[int, int, bytes]:
-    """Every step goes down in this order, so the search ends."""
-    return len(program.text), len(program.flags), program.text
+    def _refuse(self, attempt: _Attempt) -> None:
+        self._needs_a_round |= attempt.base is not self._pile.top
+        if attempt.sweep:
+            attempt.sweep.failures_left -= 1
+        elif len(attempt.drafts) > 1:
+            self._late[:0] = [draft.move for draft in attempt.drafts]
+            self._merged_at_once = len(attempt.drafts) // 2
+
+    def _accept(self, attempt: _Attempt, tested: bool) -> None:
+        pile, moves = self._pile, [draft.move for draft in attempt.drafts]
+        self._needs_a_round = True
+        if sweep := attempt.sweep:
+            sweep.place = attempt.place
+            # Crumbs must not keep the other passes waiting.
+            is_crumb = len(attempt.drafts[0].program.text) > _CRUMB * len(attempt.base.text)
+            sweep.failures_left -= sweep.chosen.shrinks and is_crumb
+        else:
+            self._merged_at_once = min(2 * self._merged_at_once, _MOST_MERGED)
+        height = pile.height(attempt.base)
+        if tested and height is not None:  # a test costs more than making the drafts beside it again
+            self._late += pile.cut(height)
+        elif attempt.base is not pile.top or self._is_merging:
+            self._late += moves
+            return
+        pile.add(attempt.drafts)
+        self._tried.difference_update(moves)
+        if tested:
+            pile.vouch(len(pile.drafts))

@@ -4,8 +4,9 @@ import copy
 import importlib.util
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -116,14 +117,20 @@ class Lab:
         """Trials start in the order given."""
         return self._pool.submit(self._outcome, trial)
 
-    def map(self, search: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Runs as many small searches at once as there are slots, so that each starts from what is known by then."""
-        with ThreadPoolExecutor(self.slots) as pool:
+    @contextmanager
+    def threads(self, count: int = 0) -> Iterator[ThreadPoolExecutor]:
+        """For work that waits on trials: by default one for each slot. An error cancels the trials under way."""
+        with ThreadPoolExecutor(count or self.slots) as pool:
             try:
-                return list(pool.map(search, items))
+                yield pool
             except BaseException:
                 self.cancel()
                 raise
+
+    def map(self, search: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Runs as many small searches at once as there are slots, so that each starts from what is known by then."""
+        with self.threads() as pool:
+            return list(pool.map(search, items))
 
     def run(self, trial: Trial) -> Outcome:
         return self.submit(trial).result()
