@@ -65,7 +65,9 @@ def test_why_counts_the_instances_of_a_template(project):
 
 def test_fix_gives_a_large_aggregate_a_constructor(project):
     copy_examples(project, "big_initialiser.cu")
-    report = api.fix([*COMPILE, "-c", "big_initialiser.cu"], slow_time=3, apply=True)
+    # With more jobs than candidates, the confirmation begins beside the contest.
+    report = api.fix([*COMPILE, "-c", "big_initialiser.cu"], slow_time=3, jobs=4, apply=True)
+    assert report.best.confirmed and report.best.after.command_seconds
     assert (report.why.findings[0].cause, report.why.findings[0].line) == ("large_initialiser", 18)
     assert report.applied and "Histogram() {}" in (project / "big_initialiser.cu").read_text()
 

@@ -1,7 +1,7 @@
 """`why`: the verdict, and the causes in each slow unit."""
 
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -43,25 +43,21 @@ def diagnose(lab: Lab) -> Diagnosis:
     capture = lab.capture
     project = Project(capture.files, capture.editable, capture.survey.dialect)
     lab.options.progress("timing the compile")
-    with ThreadPoolExecutor(2) as pool:
-        try:
-            measuring = pool.submit(baseline.measure_all, lab)
-            checking = pool.submit(_whole_if_healthy, lab, measuring)
-            early = _early_case(lab, project, measuring)
-            outcomes, whole = measuring.result(), checking.result()
-        except BaseException:
-            lab.cancel()
-            raise
+    with lab.threads(2) as pool:
+        measuring = pool.submit(baseline.measure_all, lab)
+        checking = pool.submit(_whole_if_healthy, lab, measuring)
+        early = _early_case(lab, project, measuring)
+        outcomes, whole = measuring.result(), checking.result()
     total = _total(lab, outcomes, whole)
     slow = baseline.is_slow(total, lab.options)
     if not slow and total.ending == Ending.CANCELLED:
         raise UnstickError(
             f"the budget of {duration(lab.options.budget)} ended before a verdict; give a larger --budget"
         )
-    cases = [
-        early if early and early.unit == unit else _case(lab, project, unit, measuring)
-        for unit in _guilty_units(lab, outcomes, slow)
-    ]
+    cases = lab.map(
+        lambda unit: early if early and early.unit == unit else _case(lab, project, unit, measuring),
+        _guilty_units(lab, outcomes, slow),
+    )
     if not slow:  # only a cause that a small edit takes away is worth telling
         cases = [case for case in cases if any(suspect.cure for suspect in case.suspects)]
     total = _total(lab, outcomes, whole)  # a case may have run its baseline for longer

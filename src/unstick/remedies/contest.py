@@ -18,6 +18,7 @@ from unstick.trials.records import Allowance, Ending, Outcome, StageCost, Trial
 from unstick.units import duration
 
 TOO_SLOW = 2.0  # a kernel this many times slower is never recommended
+_ROUNDS = (1.2, 4)  # each candidate's CPU time, in units of the time that counts as slow
 _FLOOR_SECONDS = 0.6  # the host's share of any compile
 _EDIT_PENALTY, _FLAG_PENALTY = 0.08, 0.3  # a flag changes every kernel of the file
 
@@ -61,6 +62,7 @@ class Entry:
 class Contest:
     lab: Lab
     case: Case
+    candidates: list[Candidate]
     entries: list[Entry] = field(default_factory=list)
     failures: dict[str, Attempt] = field(default_factory=dict)
 
@@ -71,26 +73,40 @@ class Contest:
             entry.slowdown = speed.slowdown(entry.candidate, entry.outcome, rivals)
         return sorted(self.entries, key=lambda entry: (not entry.eligible, entry.score))
 
-    def hold(self, candidates: list[Candidate], cpu: float) -> list[Candidate]:
-        """Returns those that ran out of time and could still win with more."""
+    @property
+    def favourites(self) -> list[Candidate]:
+        """Those that would be recommended, and so are worth a longer round."""
+        return [it for it in self.candidates if it.change.edits and not it.risk and it.slowdown < 1.5]
 
-        def enter(candidate: Candidate) -> Outcome:
-            self.lab.options.progress(f"trying {candidate.title}")
-            allowance = Allowance(min(cpu, self._to_win(candidate)))
-            request = Request(Scope.DEVICE, self.case.unit, host_front_end=not self.host_front_end)
-            started = time.monotonic()
-            # A leader can appear while this one runs.
-            racing = self.lab.branch(
-                until=lambda: time.monotonic() - started > self._to_win(candidate) * self._wall_per_cpu
-            )
-            outcome = racing.run(Trial(request, allowance, candidate.change))
-            if outcome.ending == Ending.CANCELLED and not self.lab.over:
-                outcome = replace(outcome, ending=Ending.OUT_OF_TIME)
-            self._record(candidate, outcome)
-            return outcome
+    def hold(self) -> None:
+        lab, floor = self.lab, sum(cost.cpu for cost in self.host_front_end)
+        brief, long = (share * lab.options.slow_time + 2 * floor for share in _ROUNDS)
 
-        outcomes = zip(candidates, self.lab.map(enter, candidates), strict=True)
-        return [it for it, outcome in outcomes if outcome.ending == Ending.OUT_OF_TIME and self._to_win(it) > 1.5 * cpu]
+        def finalists() -> list[Candidate]:
+            # The longer round must leave time to confirm its winner.
+            return self.favourites * (lab.time_left > 3 * _ROUNDS[-1] * lab.options.slow_time)
+
+        if len(self.candidates) <= lab.slots:  # none waits for another, so none needs to start twice
+            lab.map(lambda it: self._enter(it, long if it in finalists() else brief), self.candidates)
+            return
+        endings = zip(self.candidates, lab.map(lambda it: self._enter(it, brief), self.candidates), strict=True)
+        unfinished = [it for it, ending in endings if ending == Ending.OUT_OF_TIME and self._to_win(it) > 1.5 * brief]
+        lab.map(lambda it: self._enter(it, long), [it for it in unfinished if it in finalists()][: lab.slots])
+
+    def _enter(self, candidate: Candidate, cpu: float) -> Ending:
+        self.lab.options.progress(f"trying {candidate.title}")
+        allowance = Allowance(min(cpu, self._to_win(candidate)))
+        request = Request(Scope.DEVICE, self.case.unit, host_front_end=not self.host_front_end)
+        started = time.monotonic()
+        # A leader can appear while this one runs.
+        racing = self.lab.branch(
+            until=lambda: time.monotonic() - started > self._to_win(candidate) * self._wall_per_cpu
+        )
+        outcome = racing.run(Trial(request, allowance, candidate.change))
+        if outcome.ending == Ending.CANCELLED and not self.lab.over:
+            outcome = replace(outcome, ending=Ending.OUT_OF_TIME)
+        self._record(candidate, outcome)
+        return outcome.ending
 
     @property
     def host_front_end(self) -> tuple[StageCost, ...]:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable
+from concurrent.futures import Future
 
 from unstick.errors import UsageError
 from unstick.remedies.candidate import Candidate
-from unstick.remedies.contest import Entry, failure
+from unstick.remedies.contest import Contest, Entry, failure
 from unstick.remedies.records import Attempt, Reference
 from unstick.remedies.running import Runner, difference, execute
 from unstick.toolchains.base import Request, Scope
@@ -25,15 +26,26 @@ class Finals:
         self.reference: Reference | None = None
         self.failures: list[Attempt] = []
         self._whole_original: Outcome | None = None
+        self._early_lab = lab.branch()
+        self._early: dict[Change, Future[Outcome]] = {}
+
+    def begin_early(self, contest: Contest, idle_slots: int) -> None:
+        """Slots that the contest leaves idle confirm its favourites meanwhile."""
+
+        def begin(candidate: Candidate) -> Future[Outcome]:
+            until_lost = self._early_lab.branch(until=lambda: candidate.title in contest.failures)
+            return until_lost.submit(self._confirmation(candidate, 0))
+
+        self._early = {it.change: begin(it) for it in contest.favourites[: max(0, min(idle_slots, _FINALISTS))]}
 
     def choose(self, entries: list[Entry]) -> Entry | None:
         """`entries` are ranked. Those that fail are taken out of the list."""
         if self._runner:
             return self._choose_by_running(entries, self._runner)
-        for entry in [entry for entry in entries if self._recommendable(entry)][:_FINALISTS]:
-            if self._confirm(entry, entries) and self._helps(entry, entries):
-                return entry
-        return None
+        leaders = [entry for entry in entries if self._recommendable(entry)][:_FINALISTS]
+        best = next((it for it in leaders if self._confirm(it, entries) and self._helps(it, entries)), None)
+        self._early_lab.cancel()
+        return best
 
     def in_parallel(self, candidates: Iterable[Candidate]) -> list[Entry]:
         """Flags that spread the work over cores can be judged only against an original that ends."""
@@ -57,12 +69,17 @@ class Finals:
     def _request(self) -> Request:
         return Request(Scope.WHOLE, keep=bool(self._runner))
 
+    def _confirmation(self, candidate: Candidate, unit_cpu: float) -> Trial:
+        # The host compiler's share is not known, and is no reason to give up on a fix.
+        cpu = 3 * unit_cpu * len(self._lab.capture.survey.units) + 12 * self._lab.options.slow_time
+        return Trial(self._request(), Allowance(cpu), candidate.change, fresh=True)
+
     def _confirm(self, entry: Entry, entries: list[Entry]) -> bool:
         if not entry.confirmed:
             self._lab.options.progress(f"confirming {entry.candidate.title}")
-            # The host compiler's share is not known, and is no reason to give up on a fix.
-            cpu = 3 * entry.outcome.cpu * len(self._lab.capture.survey.units) + 12 * self._lab.options.slow_time
-            outcome = self._lab.run(Trial(self._request(), Allowance(cpu), entry.candidate.change, fresh=True))
+            early = self._early.pop(entry.candidate.change, None)
+            if not early or not (outcome := early.result()).finished:
+                outcome = self._lab.run(self._confirmation(entry.candidate, entry.outcome.cpu))
             if not outcome.finished:
                 return self._reject(entry, entries, failure(outcome))
             entry.outcome, entry.confirmed = outcome, True
@@ -99,6 +116,7 @@ class Finals:
         if _GAIN * patience < self._expected_seconds < math.inf:
             patience = 0  # it would not end
         lab.map(lambda entry: self._confirm(entry, entries) if entry else self._original(patience), [None, *finalists])
+        self._early_lab.cancel()
         finalists = [entry for entry in finalists if entry.confirmed]
         if not finalists:
             return None

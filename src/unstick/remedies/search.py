@@ -16,26 +16,26 @@ from unstick.trials.lab import Lab
 from unstick.trials.records import Outcome
 
 _LISTED = 8
-_ROUNDS = (1.2, 4)  # each candidate's CPU time, in units of the time that counts as slow
 
 
 def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ...]]:
     capture = lab.capture
     flags = proposals.flag_changes(diagnosis.cases, capture) if diagnosis.cases else []
     flags += other_toolkits.propose(capture) if diagnosis.cases else ()
-    contests = [Contest(lab, case) for case in diagnosis.cases]
-    for contest in contests:
-        waiting = proposals.source_changes(contest.case, diagnosis.project, capture)
-        waiting += [candidate for candidate in flags if not candidate.parallel]
-        floor = sum(cost.cpu for cost in contest.host_front_end)
-        for share in _ROUNDS:
-            waiting = contest.hold(waiting, share * lab.options.slow_time + 2 * floor)
-            # The longer round is for what would be recommended, and must leave time to confirm it.
-            waiting = [it for it in waiting if it.change.edits and not it.risk and it.slowdown < 1.5][: lab.slots]
-            waiting *= lab.time_left > 3 * _ROUNDS[-1] * lab.options.slow_time
-    entries = _across_units(contests)
+    serial = [candidate for candidate in flags if not candidate.parallel]
+    contests = [
+        Contest(lab, case, [*proposals.source_changes(case, diagnosis.project, capture), *serial])
+        for case in diagnosis.cases
+    ]
     growth = next((finding.growth for finding in diagnosis.report.findings if finding.growth), None)
     finals = Finals(lab, diagnosis.baseline, growth.seconds if growth else math.inf, runner)
+    largest_field = max([1, *(len(contest.candidates) for contest in contests)])
+    if len(contests) == 1:
+        finals.begin_early(contests[0], lab.slots - largest_field)
+    # A candidate races against the clock, so it must not wait for a slot behind another contest's.
+    with lab.threads(max(1, lab.slots // largest_field)) as pool:
+        list(pool.map(Contest.hold, contests))
+    entries = _across_units(contests)
     best = finals.choose(entries)
     has_work_to_spread = len(capture.survey.units) > 1 or any(
         it.share < 0.7 or it.instances > 4 for it in diagnosis.report.kernels[:1]
