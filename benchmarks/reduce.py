@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Reduces examples from an empty cache, and reruns each reproducer in an empty folder. A case is NAME or NAME:SIZE.
 
-With --shrinkray, that reducer is then given the same file, test and cores, and both are timed to the --goal size.
+With --peers, Shrink Ray and C-Vise, if on PATH, get the same file, test and cores, and are timed to the --goal size.
 """
 
 import argparse
@@ -19,14 +19,19 @@ from pathlib import Path
 
 from cases import UNSTICK, lay_out, timed
 
-SLOW = "inline_tree unroll_nest template_instances big_initialiser front_end const_chain kinetics tangled"
+from unstick.toolchains.launch import find_program
+
+SLOW = (
+    "inline_tree unroll_nest template_instances big_initialiser front_end thrust_functor const_chain kinetics tangled"
+)
 
 # As cheap a test as a careful user would write: no host code, and ptxas is stopped as soon as it has shown enough.
-SHRINKRAY_TEST = """#!/bin/bash
-timeout 60 nvcc -std=c++17 -arch=sm_90 -I{folder} -ptx "$1" -o test.ptx 2>/dev/null || exit 1
+PEER_TEST = """#!/bin/bash
+timeout 60 nvcc -std=c++17 -arch=sm_90 -I{folder} -ptx "${{1:-{name}}}" -o test.ptx 2>/dev/null || exit 1
 (ulimit -c 0 -t {seconds}; ptxas -arch=sm_90 test.ptx -o test.cubin) 2>/dev/null
 [ $? -gt 128 ]
 """
+PEERS = {"shrinkray": "--ui basic --timeout 60 --parallelism", "cvise": "--timeout 60 --tidy --n"}
 
 
 def reduce(command, folder, options):
@@ -51,16 +56,17 @@ def rerun(report, source, count):
     return shown, "FAILS" if whole.returncode else f"compiles in {seconds:.0f} s"
 
 
-def shrinkray(command, folder, options):
+def peer(program, case, folder, options):
     """Returns the seconds that it ran, and the size that it reached: the goal, unless its time ended first."""
-    source, test = folder / command[-1], folder / "test.sh"
-    test.write_text(SHRINKRAY_TEST.format(folder=shlex.quote(str(folder)), seconds=options.slow_time))
+    name = lay_out(*case.partition(":")[::2], folder)[-1]
+    source, test = folder / name, folder / "test.sh"
+    test.write_text(PEER_TEST.format(folder=shlex.quote(str(folder)), name=name, seconds=options.slow_time))
     test.chmod(0o755)
-    argv = [options.shrinkray, "--parallelism", options.jobs, "--ui", "basic", "--timeout", "60", test, source]
-    environment = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/local/cuda/bin"}
+    argv = [program, *PEERS[program].split(), options.jobs, test, name]
+    environment = os.environ | {"PATH": f"{os.environ['PATH']}:{Path(find_program('nvcc')).parent}"}
     started, log = time.monotonic(), subprocess.DEVNULL
-    with subprocess.Popen(argv, cwd=folder, env=environment, stdout=log, stderr=log) as process:
-        while process.poll() is None and time.monotonic() - started < options.shrinkray_limit:
+    with subprocess.Popen(argv, cwd=folder, env=environment, stdin=log, stdout=log, stderr=log) as process:
+        while process.poll() is None and time.monotonic() - started < options.peer_limit:
             if 0 < source.stat().st_size <= options.goal:
                 break
             time.sleep(0.1)
@@ -86,9 +92,9 @@ def measure(case, folder, options):
     )
     if options.keep:
         shutil.copytree(source.parent, options.keep / case.replace("/", "_"), dirs_exist_ok=True)
-    if options.shrinkray:
-        seconds, size = shrinkray(command, folder, options)
-        print(f"  Shrink Ray: {size:,} bytes after {seconds:.1f} s", flush=True)
+    for program in filter(shutil.which, PEERS if options.peers else ()):
+        seconds, size = peer(program, case, folder.with_name(program), options)
+        print(f"  {program}: {size:,} bytes after {seconds:.1f} s", flush=True)
 
 
 def main():
@@ -100,8 +106,8 @@ def main():
     parser.add_argument("--reruns", type=int, default=5)
     parser.add_argument("--goal", type=int, default=1200, help="bytes")
     parser.add_argument("--keep", type=Path, help="a folder for the reproducers")
-    parser.add_argument("--shrinkray", metavar="PROGRAM", help="for cases that are slow in ptxas")
-    parser.add_argument("--shrinkray-limit", type=int, default=360, help="seconds")
+    parser.add_argument("--peers", action="store_true", help="for cases that are slow in ptxas")
+    parser.add_argument("--peer-limit", type=int, default=360, help="seconds")
     options = parser.parse_args()
     for case in options.cases:
         with tempfile.TemporaryDirectory() as root:
