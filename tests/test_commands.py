@@ -23,6 +23,7 @@ FORMS = {
     "options file": "nvcc --options-file flags.txt -cubin main.cu --fdevice-time-trace={out}/trace",
     "environment": "NVCC_APPEND_FLAGS=-I{inc} nvcc -c main.cu",
     "script": "./compile.sh -I{inc} -c main.cu",
+    "script with a folder of its own": "./compile.sh -c main.cu",
     "ccache": "ccache nvcc -I{inc} -c main.cu",
 }
 
@@ -39,7 +40,9 @@ def test_trials_see_an_edited_header_and_leave_the_tree_alone(project, monkeypat
         (project / "src" / name).write_text(kernel + f'int main() {{ fopen("{project}/ran", "w"); }}\n')
     (project / "src" / "other.cpp").write_text('#include "types.h"\nreal other;\n')
     (project / "src" / "flags.txt").write_text('-I "../inc"\r\n-O2\r\n')
-    (project / "src" / "compile.sh").write_text(f'#!/bin/sh\nexec "{NVCC}" -arch=sm_86 "$@"\n')
+    (project / "my headers").symlink_to("inc")
+    own = f'"-I{project}/my headers"' * ("own" in form)
+    (project / "src" / "compile.sh").write_text(f'#!/bin/sh\nexec "{NVCC}" -arch=sm_86 {own} "$@"\n')
     (project / "src" / "compile.sh").chmod(0o755)
     argv = FORMS[form].format(inc=project / "inc", out=project / "out").split()
     if form == "environment":

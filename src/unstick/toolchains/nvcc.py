@@ -112,7 +112,12 @@ def _assemble(job: Job, plan: Plan, chain: list[Step], ptx: str) -> None:
 
 
 def _build_whole(job: Job, argv: list[str]) -> None:
-    job.products.kernels = ptxas.read_kernels(job.run([*argv, "-Xptxas", "-v"]).text)
+    reader = next((step.argv for step in _plan(job, argv).steps if step.stage == launch.PREPROCESSOR), [])
+    mirrored = _with_mirrored_includes(job, reader)
+    # Only this variable gets in front of the script's own folders.
+    in_front = " ".join(f'-I"{word[2:]}"' for word in mirrored if word.startswith("-I") and mirrored != reader)
+    finished = job.run([*argv, "-Xptxas", "-v"], None, {"NVCC_PREPEND_FLAGS": in_front})
+    job.products.kernels = ptxas.read_kernels(finished.text)
     built = Path(job.directory, nvcc_options.outputs(argv[1:])[0])
     if job.request.keep and built.exists():
         job.products.artifact, job.products.artifact_name = built.read_bytes(), built.name
@@ -128,8 +133,7 @@ def _front(job: Job, plan: Plan, steps: list[Step]) -> str | None:
         return ptx
     host_side = plan.host_front_end(cicc) if job.request.host_front_end else []
     for step in (*host_side, *preprocessors):
-        # A script around nvcc can add include folders that the user's command does not show.
-        argv = ["-I" + job.input_path(word[2:]) if word.startswith("-I/") else word for word in step.argv]
+        argv = _with_mirrored_includes(job, step.argv)
         job.run(argv + ["--gen_module_id_file"] * _lacks_module_id(step), step.stage, plan.environment)
     argv = cicc.argv + ["--gen_module_id_file"] * _lacks_module_id(cicc)
     if scope == Scope.TEMPLATES:
@@ -153,6 +157,11 @@ def _front(job: Job, plan: Plan, steps: list[Step]) -> str | None:
     if scope == Scope.FRONT:
         job.remember(ptx)
     return ptx
+
+
+def _with_mirrored_includes(job: Job, step: list[str]) -> list[str]:
+    """A script around nvcc can add include folders that the user's command does not show."""
+    return ["-I" + job.input_path(word[2:]) if word.startswith("-I/") else word for word in step]
 
 
 def _lacks_module_id(step: Step) -> bool:
