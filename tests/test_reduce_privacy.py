@@ -77,6 +77,7 @@ PTX = """// @0
     .loc 1 4 2, function_name $L__info_string0, inlined_at 1 9 3
     .pragma "@2";
 @1: add.s32 %%@51, %%r1, ?0;
+    ld.global.u32 %%r2, [?1+?2];
     bra @1;
 }
 .section .debug_str { $L__info_string0: .b8 %s, 0 }
@@ -92,6 +93,13 @@ def test_a_secret_in_ptx_is_hidden(secrets, constants, keep_lines):
     assert not found_in(text.decode(), [*secrets, codes], constants)
     assert not disguise.exposed(text)
     assert (b".loc 1 4 2" in text) == keep_lines
+
+
+def test_offsets_that_run_on_from_one_another_stay():
+    loads = [b"ld.global.u32 %%r1, [%%rd1+%d];\n" % offset for offset in (124, 2044, 2052, 31337)]
+    original = b"".join(loads)
+    hidden = Disguise(Aliases(original), is_ptx=True).hidden(original)
+    assert [load in hidden for load in loads] == [True, True, True, False]
 
 
 def test_aliases_and_stand_ins_are_none_of_the_original():

@@ -1,7 +1,9 @@
 """Surveys PTX: a whole file, or the text of an `asm` statement."""
 
 import re
+from collections.abc import Collection
 
+from unstick.reduction.privacy.secret import value_of
 from unstick.reduction.privacy.survey import Literal, Survey, Use
 from unstick.reduction.tokens import NUMBER, STRING
 
@@ -37,6 +39,8 @@ _LEXEME = re.compile(
 )
 _STARTS_STATEMENT = re.compile(rb"(?:\A|[;{}:]|\*/)\s*(?:@!?[%\w$]+\s+)?\Z")
 _FAMILY = re.compile(rb"%?([A-Za-z_$][\w$]*)<\d+>")
+_OFFSET = re.compile(rb"\b\d+(?=\])")
+_SMALL_OFFSET, _STEPS = 1024, [sign * size for size in (1, 2, 4, 8, 16) for sign in (1, -1)]
 _TABLE = re.compile(rb"=\s*\{[^;]*")
 _PRAGMA = re.compile(rb'"(?:nounroll|enable_smem_spilling|used_bytes_mask \w{1,10})?"')
 
@@ -56,13 +60,14 @@ def add_inline(survey: Survey, template: bytes, offset: int) -> None:
 
 def _add(survey: Survey, text: bytes, offset: int, is_whole_file: bool) -> None:
     families = set(_FAMILY.findall(text))  # `.reg .b32 name<4>` declares name0 to name3
+    offsets = set(map(value_of, _OFFSET.findall(text)))
     for match in _LEXEME.finditer(text):
         literal = Literal(match[0], offset + match.start(), offset + match.end())
         if match["comment"]:
             survey.comments.append(literal)
         elif match["string"] and not _PRAGMA.fullmatch(match[0]):
             survey.strings.append(literal)
-        elif match["number"] and not _is_layout(text, match):
+        elif match["number"] and not _is_layout(text, match, offsets):
             survey.numbers.append(literal)
         elif match["modifier"] and not is_whole_file:
             # ptxas has checked every word of a file, but never sees an `asm` statement that nothing calls.
@@ -86,7 +91,9 @@ def _is_opcode(text: bytes, match: re.Match[bytes]) -> bool:
     return text.startswith(b".", match.end()) or bool(_STARTS_STATEMENT.search(before))
 
 
-def _is_layout(text: bytes, match: re.Match[bytes]) -> bool:
-    """A count of registers, an array's size or an offset into it, which must stay in step with each other."""
-    before = text[max(0, match.start() - 12) : match.start()]
-    return text[match.end() : match.end() + 1] in (b"]", b">") or before.endswith(b".version ")
+def _is_layout(text: bytes, match: re.Match[bytes], offsets: Collection[float | None]) -> bool:
+    """A count of registers, or a size or offset that is small or one of a run: those must stay in step."""
+    if text.startswith(b"]", match.end()):
+        value = value_of(match[0]) or 0
+        return value < _SMALL_OFFSET or any(value + step in offsets for step in _STEPS)
+    return text.startswith(b">", match.end()) or text.endswith(b".version ", 0, match.start())
