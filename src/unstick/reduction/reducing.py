@@ -51,6 +51,7 @@ _CONFIRMATIONS = {Kind.TIME: 2, Kind.MEMORY: 2}  # the other tests are cheap or 
 _CLOSING_TESTS = 4.5  # the one under way, the last drafts, and the confirmations
 _REPORT_SHARE, _LONGEST_REPORT = 0.17, 90
 _FEW_SLOTS = 4
+_WRITING_SECONDS = 2
 
 
 class Result(NamedTuple):
@@ -63,7 +64,7 @@ def reduce_compile(lab: Lab, wish: Wish, keep: Collection[str], allow_large: boo
     store = Store(lab, wish)
     try:
         state = (None if restart else store.load()) or _new_state(lab, wish)
-        options = replace(lab.options, budget=lab.time_left)
+        options = replace(lab.options, budget=lab.time_left - _WRITING_SECONDS)
         folder = os.path.join(store.folder, "trials")
         empty = Program(b"", state.recipe.optional)
         with open_lab(state.recipe, empty, folder, lab.capture.command.environment, options) as folded:
@@ -133,7 +134,7 @@ class _Reduction:
     def _closing_time(self, search: Search) -> float:
         for_report = min(_REPORT_SHARE * self._lab.options.budget, _LONGEST_REPORT) * (not self._wish.script)
         for_names = time_to_settle(self._bench, self._disguise, search.best)
-        return _CLOSING_TESTS * search.test_seconds + for_names + for_report + 2
+        return _CLOSING_TESTS * search.test_seconds + for_names + for_report
 
     def _complaint_about(self, text: bytes) -> str:
         outcome = self._bench.complaint(Program(text, self._recipe.optional))

@@ -72,12 +72,12 @@ class Search:
             while not time_is_up():
                 if len(self._running) == self._workers.slots:
                     self._collect(pool)
-                elif attempt := self._check(after=_DRAFTING * self.test_seconds) or self._merge() or self._fresh():
+                elif attempt := self._due_check() or self._merge() or self._fresh():
                     self._start(attempt, pool)
                 elif self._needs_a_round:
                     width *= _WIDENING
                     self._begin_round(passes, width, thrifty=False)
-                elif attempt := self._check(after=0):
+                elif attempt := self._spare_check():
                     self._start(attempt, pool)
                 elif self._running:
                     self._collect(pool)
@@ -95,9 +95,14 @@ class Search:
         self._tried = {*self._late, *(draft.move for attempt in self._running.values() for draft in attempt.drafts)}
         self._thrifty, self._needs_a_round = thrifty, False
 
-    def _check(self, after: float) -> _Attempt | None:
-        is_due = self._pile.drafts and self._pile.untested_seconds >= after
+    def _due_check(self) -> _Attempt | None:
+        is_due = self._pile.drafts and self._pile.untested_seconds >= _DRAFTING * self.test_seconds
         return _Attempt(self._pile.top) if is_due and all(it.drafts for it in self._running.values()) else None
+
+    def _spare_check(self) -> _Attempt | None:
+        """Slots with nothing else to do test every draft, which saves a bisection its wait."""
+        checks = (_Attempt(draft.program) for draft in reversed(self._pile.drafts))
+        return next((check for check in checks if check not in self._running.values()), None)
 
     @property
     def _is_merging(self) -> bool:
