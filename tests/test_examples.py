@@ -108,3 +108,12 @@ def test_a_healthy_compile_gets_no_patch(project):
     assert (report["verdict"], report["best"], report["why"]["findings"]) == ("healthy", None, [])
     assert (project / "healthy.cu").read_bytes() == (EXAMPLES / "healthy.cu").read_bytes()
     assert not (project / "a.out").exists()
+
+
+def test_several_slow_sources_get_one_patch(project):
+    copy_examples(project, "inline_tree.cu", "unroll_nest.cu")
+    report = report_of("fix", *QUICK, "--", *COMPILE, "-c", "inline_tree.cu", "unroll_nest.cu")
+    assert report["best"]["confirmed"] and not report["best"]["flags"]
+    assert "noinline" in report["best"]["patch"] and "+#pragma unroll" in report["best"]["patch"]
+    assert all(it["flags"].count("-Ofc") + bool(it["patch"]) <= 1 for it in report["alternatives"])
+    assert len({it["title"] for it in report["tried"]}) == len(report["tried"])

@@ -46,7 +46,7 @@ def diagnose(lab: Lab) -> Diagnosis:
     with lab.threads(2) as pool:
         measuring = pool.submit(baseline.measure_all, lab)
         checking = pool.submit(_whole_if_healthy, lab, measuring)
-        early = _early_case(lab, project, measuring)
+        early = _early_cases(lab, project, measuring)
         outcomes, whole = measuring.result(), checking.result()
     total = _total(lab, outcomes, whole)
     slow = baseline.is_slow(total, lab.options)
@@ -55,7 +55,7 @@ def diagnose(lab: Lab) -> Diagnosis:
             f"the budget of {duration(lab.options.budget)} ended before a verdict; give a larger --budget"
         )
     cases = lab.map(
-        lambda unit: early if early and early.unit == unit else _case(lab, project, unit, measuring),
+        lambda unit: early.get(unit) or _case(lab, project, unit, measuring),
         _guilty_units(lab, outcomes, slow),
     )
     if not slow:  # only a cause that a small edit takes away is worth telling
@@ -99,21 +99,26 @@ def diagnose(lab: Lab) -> Diagnosis:
     return Diagnosis(report, project, cases, total)
 
 
-def _early_case(lab: Lab, project: Project, measuring: Future[dict[Unit, Outcome]]) -> Case | None:
-    """Uses the cores that the baseline leaves idle, and gives up as soon as that shows a healthy unit."""
-    units = lab.capture.survey.units
-    if len({unit.source for unit in units}) > 1 or lab.slots < 2:
-        return None
+def _early_cases(lab: Lab, project: Project, measuring: Future[dict[Unit, Outcome]]) -> dict[Unit, Case | None]:
+    """Uses the cores that the baselines leave idle, on the first unit of each source."""
+    units = [*{unit.source: unit for unit in reversed(lab.capture.survey.units)}.values()]
+    if lab.slots < 2 * len(units):
+        return {}
+    return dict(zip(units, lab.map(lambda unit: _early_case(lab, project, unit, measuring), units), strict=True))
+
+
+def _early_case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, Outcome]]) -> Case | None:
+    """Gives up as soon as the baseline shows a healthy unit."""
     branch = lab.branch()
 
     def give_up_if_healthy(done: Future[dict[Unit, Outcome]]) -> None:
-        if done.exception() or not baseline.is_worth_a_look(done.result()[units[0]], lab.options):
+        if done.exception() or not baseline.is_worth_a_look(done.result()[unit], lab.options):
             branch.cancel()
 
     measuring.add_done_callback(give_up_if_healthy)
     wait([measuring], timeout=0.05)
-    case = None if branch.over else _case(branch, project, units[0], measuring)
-    return case if baseline.is_worth_a_look(measuring.result()[units[0]], lab.options) else None
+    case = None if branch.over else _case(branch, project, unit, measuring)
+    return case if baseline.is_worth_a_look(measuring.result()[unit], lab.options) else None
 
 
 def _case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, Outcome]]) -> Case:

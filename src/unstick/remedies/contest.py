@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, field
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -57,6 +58,10 @@ class Entry:
             + reach
         )
 
+    @property
+    def rank(self) -> tuple[bool, float]:
+        return not self.eligible, self.score
+
 
 @dataclass
 class Contest:
@@ -71,7 +76,7 @@ class Contest:
         for entry in hinted:
             rivals = [self.case.baseline, *(rival.outcome for rival in hinted)]
             entry.slowdown = speed.slowdown(entry.candidate, entry.outcome, rivals)
-        return sorted(self.entries, key=lambda entry: (not entry.eligible, entry.score))
+        return sorted(self.entries, key=lambda entry: entry.rank)
 
     @property
     def favourites(self) -> list[Candidate]:
@@ -97,10 +102,10 @@ class Contest:
         self.lab.options.progress(f"trying {candidate.title}")
         allowance = Allowance(min(cpu, self._to_win(candidate)))
         request = Request(Scope.DEVICE, self.case.unit, host_front_end=not self.host_front_end)
-        started = time.monotonic()
+        started = cache(time.monotonic)  # first asked as the trial gets a slot
         # A leader can appear while this one runs.
         racing = self.lab.branch(
-            until=lambda: time.monotonic() - started > self._to_win(candidate) * self._wall_per_cpu
+            until=lambda: time.monotonic() - started() > self._to_win(candidate) * self._wall_per_cpu
         )
         outcome = racing.run(Trial(request, allowance, candidate.change))
         if outcome.ending == Ending.CANCELLED and not self.lab.over:
@@ -148,7 +153,7 @@ class Contest:
 def failure(outcome: Outcome) -> str:
     errors = [line.strip() for line in outcome.message.splitlines() if "error" in line.lower()]
     return {
-        Ending.OUT_OF_TIME: f"no end after {duration(outcome.cpu)}",
+        Ending.OUT_OF_TIME: f"no end after {duration(outcome.cpu)}" if outcome.cpu else "stopped once it had lost",
         Ending.OUT_OF_MEMORY: "out of memory",
         Ending.CRASHED: "the compiler crashed",
         Ending.CANCELLED: "the budget ran out",

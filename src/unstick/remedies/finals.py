@@ -145,7 +145,7 @@ class Finals:
         yardstick = min(entry.kernel_time or 0 for entry in timed) if stand_in and timed else expected.time
         for entry in timed:
             entry.measured_slowdown = (entry.kernel_time or 1e-9) / (yardstick or 1e-9)
-        entries.sort(key=lambda entry: (entry.kernel_time is None, not entry.eligible, entry.score))
+        entries.sort(key=lambda entry: (entry.kernel_time is None, entry.rank))
         return next(
             (it for it in list(entries) if it in timed and self._recommendable(it) and self._helps(it, entries)), None
         )

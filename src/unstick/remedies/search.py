@@ -13,7 +13,7 @@ from unstick.remedies.records import Figures, Fix, FixReport
 from unstick.remedies.running import Runner
 from unstick.source.edits import ConflictError, Edit, unified_diff
 from unstick.trials.lab import Lab
-from unstick.trials.records import Outcome
+from unstick.trials.records import Change, Outcome
 
 _LISTED = 8
 
@@ -29,12 +29,9 @@ def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[Fix
     ]
     growth = next((finding.growth for finding in diagnosis.report.findings if finding.growth), None)
     finals = Finals(lab, diagnosis.baseline, growth.seconds if growth else math.inf, runner)
-    largest_field = max([1, *(len(contest.candidates) for contest in contests)])
     if len(contests) == 1:
-        finals.begin_early(contests[0], lab.slots - largest_field)
-    # A candidate races against the clock, so it must not wait for a slot behind another contest's.
-    with lab.threads(max(1, lab.slots // largest_field)) as pool:
-        list(pool.map(Contest.hold, contests))
+        finals.begin_early(contests[0], lab.slots - len(contests[0].candidates))
+    lab.map(Contest.hold, contests)
     entries = _across_units(contests)
     best = finals.choose(entries)
     has_work_to_spread = len(capture.survey.units) > 1 or any(
@@ -48,12 +45,13 @@ def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[Fix
     root = patch.tree_root(capture, {edit.path for entry in entries for edit in entry.candidate.change.edits})
     notes = [note for note in lab.notes if note not in diagnosis.report.notes]
     notes += [note for case in diagnosis.cases for note in split_points.advice(case)]
+    failures = {title: attempt for contest in contests for title, attempt in contest.failures.items()}
     report = FixReport(
         verdict=diagnosis.report.verdict,
         best=as_fix(lab, best, root) if best else None,
         patch_root=root,
         alternatives=tuple(as_fix(lab, entry, root) for entry in [it for it in entries if it is not best][:_LISTED]),
-        tried=(*(attempt for contest in contests for attempt in contest.failures.values()), *finals.failures),
+        tried=(*failures.values(), *finals.failures),
         before=figures(finals.before),
         reference=finals.reference,
         why=diagnosis.report,
@@ -92,16 +90,17 @@ def as_fix(lab: Lab, entry: Entry, root: str) -> Fix:
 
 
 def _across_units(contests: list[Contest]) -> list[Entry]:
-    """Where several sources are slow, a fix takes the same rank of each one's ranking."""
+    """Where several sources are slow, a fix takes the same rank of each one's edits, or flags that help them all."""
     rankings = [ranking for contest in contests if (ranking := contest.ranked())]
     if len(rankings) < 2:
         return rankings[0] if rankings else []
-    entries = []
-    for rank in range(max(map(len, rankings))):
-        parts = [ranking[min(rank, len(ranking) - 1)] for ranking in rankings]
+    edits = [[it for it in ranking if it.candidate.change.edits] or ranking[:1] for ranking in rankings]
+    teams = [[ranking[min(rank, len(ranking) - 1)] for ranking in edits] for rank in range(max(map(len, edits)))]
+    for entry in rankings[0]:
+        teams.append([it for ranking in rankings for it in ranking if it.candidate is entry.candidate])
+    entries: dict[Change, Entry] = {}
+    for parts in (team for team in teams if len(team) == len(rankings)):
         with contextlib.suppress(ConflictError):
-            slowest = max(parts, key=lambda part: part.seconds)
-            entries.append(
-                Entry(combined(part.candidate for part in parts), slowest.outcome, max(p.slowdown for p in parts))
-            )
-    return entries
+            candidate, slowest = combined(part.candidate for part in parts), max(parts, key=lambda part: part.seconds)
+            entries[candidate.change] = Entry(candidate, slowest.outcome, max(part.slowdown for part in parts))
+    return sorted(entries.values(), key=lambda entry: entry.rank)
