@@ -23,6 +23,6 @@ lint: .venv/ready
 
 # Takes a few hours on two cores. docs/benchmarks.md has the runs that need a peer, real code or a GPU.
 bench: .venv/ready
-	for part in guard cases answers real_code scaling build reduce; do $(BIN)/python benchmarks/$$part.py || exit; done
+	for part in guard commands cases answers real_code scaling build reduce; do $(BIN)/python benchmarks/$$part.py || exit; done
 	$(BIN)/python benchmarks/compare.py report
 	$(BIN)/python benchmarks/compare.py check

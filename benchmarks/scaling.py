@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""`fix` and `reduce` on a case with slow trials: one job, every core, and every core through Dask."""
+"""`fix` and `reduce` on a case with slow trials: one job, every core, and every core through Dask.
+
+A case is NAME or NAME:SIZE, and for `fix` may go on with +NAME for each further source of the command.
+"""
 
 import argparse
 import json
@@ -11,14 +14,14 @@ from pathlib import Path
 import distributed
 from cases import UNSTICK, lay_out, timed
 
-CASES = {"fix": "shapes/cub_comparator", "reduce": "inline_tree"}
+CASES = {"fix": "inline_tree+unroll_nest+template_instances+shapes/cub_comparator", "reduce": "inline_tree"}
 OPTIONS = {"fix": [], "reduce": ["--slow-time", "3s", "--allow-large", "--output", "repro"]}
 
 
 def search(verb, case, options):
     with tempfile.TemporaryDirectory() as root:
-        name, _, size = case.partition(":")
-        command = lay_out(name, size, Path(root, "case"))
+        first, *others = case.split("+")
+        command = [*lay_out(*first.partition(":")[::2], Path(root, "case")), *(f"{name}.cu" for name in others)]
         asked = [*UNSTICK, verb, *OPTIONS[verb], *options, "--json", "-", "--", *command, "-c"]
         seconds, done = timed(asked, Path(root, "case"), UNSTICK_CACHE=f"{root}/cache", UNSTICK_STATE=f"{root}/state")
         report = json.loads(done.stdout or "{}")
