@@ -25,11 +25,14 @@ template <int N> __device__ __forceinline__ void transform(double* x, double pha
         }}
     }}
 }}
+template <int Pass> __device__ __forceinline__ void repeat(double* x) {{
+    transform<32>(x, x[Pass % 32]);
+    if constexpr (Pass > 1) repeat<Pass - 1>(x);
+}}
 __global__ void spectrum(double* data) {{
     double x[32];
     for (int k = 0; k < 32; k++) x[k] = data[32 * threadIdx.x + k];
-#pragma unroll
-    for (int pass = 0; pass < {passes}; pass++) transform<32>(x, x[pass % 32]);
+    repeat<{passes}>(x);
     for (int k = 0; k < 32; k++) data[32 * threadIdx.x + k] = x[k];
 }}
 """
@@ -47,7 +50,7 @@ def kernels(scale):
 
 
 def slow_kernel(scale):
-    return written("k.cu", TRANSFORM.format(passes=12 * scale))
+    return written("k.cu", TRANSFORM.format(passes=16 * scale))
 
 
 def project(scale):
@@ -75,7 +78,8 @@ def measure(verb, scale, way):
         os.environ |= {"UNSTICK_CACHE": f"{storage}/cache", "UNSTICK_STATE": f"{storage}/state"}
         command, started = make_input(scale), time.monotonic()
         if way == "API":
-            getattr(unstick, verb)(command, **keywords)
+            report = getattr(unstick, verb)(command, **keywords)
+            assert make_input is not slow_kernel or report.verdict == "slow"
         elif way == "CLI":
             timed([*UNSTICK, *words, "--", *command], folder)[1].check_returncode()
         elif make_input is slow_kernel:
