@@ -1,5 +1,6 @@
 """The package, installed as users install it."""
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -30,3 +31,11 @@ def test_the_nvcc_of_the_cuda_extra_links_under_the_guard_and_in_a_search(projec
     (project / "main.cu").write_text("__global__ void idle() {}\nint main() { idle<<<1, 1>>>(); }\n")
     assert report_of("why", "--", nvcc, "main.cu")["verdict"] == "healthy"
     assert unstick(nvcc, "main.cu").returncode == 0 and (project / "a.out").exists()
+
+
+def test_a_build_finds_the_nvcc_of_the_cuda_extra(project, monkeypatch):
+    monkeypatch.setenv("PATH", os.defpath)
+    monkeypatch.setenv("CUDA_HOME", f"{sysconfig.get_path('purelib')}/nvidia/cu13")  # ahead of the machine's own
+    (project / "main.cu").write_text("__global__ void idle() {}\nint main() {}\n")
+    report = report_of("build", "--", "sh", "-c", "nvcc main.cu -o main")
+    assert len(report["compiles"]) == 1 and (project / "main").exists()

@@ -23,10 +23,12 @@ def script(report: ReduceReport) -> bytes:
     if report.symptom.kind in (Kind.REGISTERS, Kind.SPILLS):
         arguments = {"nvcc": ["-Xptxas", "-v"], "ptxas": ["-v"]}.get(driver, []) + arguments
     output = '-out_dir "$scratch"' if driver == "ocloc" else '-o "$scratch/repro.out"'
-    run = f'"${{{variable}:-{driver}}}" {shlex.join(arguments)} {output} "$@"'
+    program = f'"${{{variable}:-{driver}}}"'
+    run = f'{program} {shlex.join(arguments)} {output} "$@"'
     lines = [
         "#!/usr/bin/env bash",
         f"# With {driver} {report.compiler_version}, {symptom_text(report.symptom)}.",
+        f'command -v {program} >/dev/null || {{ echo "put {driver} on PATH, or set {variable} to it" >&2; exit 127; }}',
         'cd "$(dirname "$0")" || exit',
         "scratch=$(mktemp -d) || exit",
         "trap 'rm -r \"$scratch\"' EXIT",
