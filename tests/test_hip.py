@@ -1,5 +1,7 @@
 """HIP, through hipcc."""
 
+import subprocess
+
 import pytest
 from opencl_support import blamed, example
 from support import report_of, tool
@@ -39,3 +41,10 @@ def test_the_instances_of_a_template_are_counted(project, hipcc):
         outcome = lab.run(Trial(Request(Scope.TEMPLATES, lab.capture.survey.units[0]), Allowance(60)))
     top = outcome.products.templates[0]
     assert (top.name, top.first, top.place.line) == ("Sum", "Sum<300>", 1) and top.count >= 300
+
+
+def test_a_reproducer_compiles_without_what_only_the_host_needs(project, hipcc):
+    (project / "k.hip").write_text("#include <hip/hip_runtime.h>\n__global__ void wave(float* x) { *x = 1; }\n")
+    report = report_of("reduce", "--registers", "1", "--", *hipcc, "-c", "k.hip")
+    assert report["status"] == "written" and "#include" not in (project / "repro" / "repro.hip").read_text()
+    subprocess.run([project / "repro" / "repro.sh"], check=True)

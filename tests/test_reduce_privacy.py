@@ -131,6 +131,8 @@ def test_a_namespace_of_the_author_is_not_taken_for_the_toolkit():
         ("-lineinfo", True),
         ("--rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode", True),
         ("--rocm-device-lib-path=/opt/acme/bitcode", False),
+        ("-device dg2", True),
+        ("--offload-arch=gfx90a:xnack+", True),
         ("-Xptxas -e,secret", False),
         ("-Xcicc -DSECRET", False),
         ("-Xcicc -Isecret-folder", False),

@@ -130,6 +130,8 @@ def _sorted(command: Command, toolchain: str, unit: Unit, stage: str | None) -> 
         is_hip = "hip" in languages or "hip" in os.path.basename(command.argv[0])
         suffix = ".cl" if "cl" in languages or toolchain == "opencl" else ".hip" if is_hip else suffix
         essential += [(word,) for word in ("-c", "-S") if word in command.argv]
+        if toolchain == "clang" and suffix != ".cl":  # trials never see the host's side, which may stop compiling
+            essential += [("--cuda-device-only",), ("-S" if "-S" in command.argv else "-c",)]
     prelude.sort(key=lambda line: line.startswith("#include"))
     once = tuple(dict.fromkeys(essential))
     return Recipe(command.argv[0], f"repro{suffix}", once, (*optional,), (*local,), (*prelude,), (*folders,))

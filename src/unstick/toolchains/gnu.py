@@ -68,7 +68,8 @@ def query(argv: Sequence[str], command: Command, environment: dict[str, str], on
     if not finished.ok:
         check_scratch_space(finished.text)
         stopped = f"{argv[0]} was stopped at its {finished.usage.stop} limit while it listed the input files"
-        raise CompileError(stopped if finished.usage.stop else finished.text)
+        message = re.sub(r"(?m)^#\$ .*\n", "", finished.text)  # as far as nvcc got with its plan
+        raise CompileError(stopped if finished.usage.stop else message)
     return finished.stdout if only_stdout else finished.text
 
 

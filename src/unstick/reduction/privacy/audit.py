@@ -19,8 +19,9 @@ _PATH = re.compile(r"""(?<![\w.*)\]])(?:\.{0,2}/[^\s/"'():,]+)+""")
 _PLAIN_VALUE = re.compile(
     r"-(?![DUILle])[-\w+]*|-l(?:ineinfo|to)|-e[a-z]+-[-a-z]+|[-+]?[\d.]*|true|false|on|off|min|mid|max|fast|ca|cg|cs"
     r"|cv|(?:c|gnu)\+\+\w\w|CL[\d.]+|clc\+\+\d*|cl|hip|cuda|(?:sm|compute|lto)_\d+[af]?|gfx\w{3,4}|per-thread|legacy"
-    r"|amdgcn-amd-amdhsa|r600--|cayman|nvptx64[-a-z]*|spirv?(?:32|64)?"
+    r"|amdgcn-amd-amdhsa|r600--|nvptx64[-a-z]*|spirv?(?:32|64)?"
 )
+_PROCESSOR = re.compile(r"(?:-device |-mcpu=|--offload-arch=)[-+:.\w]+")  # the compiler takes only its own names
 _SYSTEM_PART = re.compile(
     r"usr|opt|lib|lib64|share|local|include|targets|cccl|clang|clc|amdgcn|bitcode|(?:x86_64|aarch64|sbsa)-linux(?:-gnu)?|(?:llvm|rocm|cuda)?[-.\d]*|[-a-z\d]+--\.bc"
 )
@@ -67,6 +68,8 @@ class Auditor:
 
 def is_plain(flag: Flag) -> bool:
     """Whether it holds only the names of options and values that any user might give."""
+    if _PROCESSOR.fullmatch(" ".join(flag)):
+        return True
     parts = (part for word in flag for part in re.split(r"[=,:\s]", word))
     return all(_PLAIN_VALUE.fullmatch(part) or is_system_path(part) for part in parts)
 
