@@ -3,7 +3,8 @@
 import os
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -242,12 +243,17 @@ class _Reduction:
         if not isinstance(judge, CompileJudge):
             return found
         self._show("looking for a workaround, and trying the other toolkits")
-        # These are timings, so they run at once only where cores are plenty.
-        with lab.threads(3 if lab.slots > _FEW_SLOTS else 1) as pool:
+        whole: Callable[[], tuple[Measurement, ...]] = partial(evidence.with_whole_run, runs, judge, program)
+        with lab.threads(2) as pool:
             toolkits = pool.submit(evidence.across_toolkits, lab, judge, program, self._wish.against)
-            diagnosed = pool.submit(self._diagnosed, found, judge.symptom, program)
-            whole = pool.submit(evidence.with_whole_run, runs, judge, program)
-            return replace(diagnosed.result(), toolkits=toolkits.result(), runs=whole.result())
+            # These are timings, so they run at once only where cores are plenty.
+            if lab.slots > _FEW_SLOTS:
+                whole = pool.submit(whole).result
+            else:
+                toolkits.result()
+            # In this thread: it opens a lab of its own, which Ctrl-C would not reach in another.
+            found = self._diagnosed(found, judge.symptom, program)
+            return replace(found, toolkits=toolkits.result(), runs=whole())
 
     def _diagnosed(self, found: Evidence, symptom: Symptom, program: Program) -> Evidence:
         if symptom.kind not in (Kind.TIME, Kind.MEMORY, Kind.CRASH):
