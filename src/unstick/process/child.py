@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from unstick.process.procfs import Process, Tree
+from unstick.process.procfs import Process, Tree, living
 
 # Set for what a guard or a search runs, so that a launcher inside it takes no second share of memory.
 GUARDED = "UNSTICK_GUARDED"
@@ -29,6 +29,7 @@ class Child:
         output: tuple[int, int] | None = None,
         redirected: Mapping[int, int] | None = None,
     ) -> None:
+        elders = living()
         self.started = time.monotonic()
         self._popen = None
         if output:
@@ -44,7 +45,7 @@ class Child:
         self._exit = os.pidfd_open(self.pid)
         self._poller = select.poll()
         self._poller.register(self._exit, select.POLLIN)
-        self._tree = Tree(self.pid)
+        self._tree = Tree(self.pid, elders)
         self.status: int | None = None  # negative for a signal
         self.cpu = 0.0  # of the command and all that it waited for, once it has ended
         self.largest_resident = 0  # likewise, of any one of them, with mapped files

@@ -80,14 +80,19 @@ def restore_locale() -> None:
         os.environ.pop("LC_CTYPE", None)
 
 
+def living() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
 class Tree:
     """A group leader and what descends from it. A daemon leaves the session, and with it the tree."""
 
-    def __init__(self, root: int) -> None:
+    def __init__(self, root: int, elders: set[int]) -> None:
+        """`elders` were there before the root, and so are never read. A large server has thousands."""
         self._root = root
         self._session = os.getsid(0)
         self._members = {root}
-        self._strangers: set[int] = set()
+        self._strangers = elders - {root}
         self._pids: set[int] = set()
         self._newest = ""
         self._reads = 0
@@ -99,7 +104,7 @@ class Tree:
         self._reads += 1
         # A sandbox may not keep that count, and a new process shows a moment after it is counted.
         if newest != self._newest or int(newest or 0) == 0 or self._reads % 3 == 0:
-            self._newest, self._pids = newest, {int(name) for name in os.listdir("/proc") if name.isdigit()}
+            self._newest, self._pids = newest, living()
         pids = self._pids
         self._strangers &= pids
         self._members &= pids

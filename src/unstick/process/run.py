@@ -12,6 +12,8 @@ from unstick.process.supervise import Limits, StageNamer, Stop, Usage, supervise
 from unstick.units import MB
 
 KEPT_OUTPUT = 16 * MB
+# Only samples tell how the time is shared among stages. With many jobs they are most of unstick's own work.
+_PAUSE, _PAUSE_FOR_STAGES = 0.12, 0.04
 
 
 class Finished(NamedTuple):
@@ -34,7 +36,7 @@ def run(
     directory: str | None = None,
     environment: Mapping[str, str] | None = None,
     limits: Limits = Limits(),  # noqa: B008 - immutable
-    name_stage: StageNamer = lambda argv: None,
+    name_stage: StageNamer | None = None,
     watch: Callable[[Usage], Stop | None] = lambda usage: None,
 ) -> Finished:
     """Keeps the first KEPT_OUTPUT bytes of each stream, so that a flood fills neither memory nor disk."""
@@ -51,7 +53,8 @@ def run(
         for stream in (stdout, stderr):
             fcntl.fcntl(stream, fcntl.F_SETFL, os.O_APPEND)
         with Child(argv, directory, environment, (stdout.fileno(), stderr.fileno())) as child:
-            usage = supervise(child, limits, name_stage, trim_and_watch, longest_pause=0.04)
+            pause = _PAUSE_FOR_STAGES if name_stage else _PAUSE
+            usage = supervise(child, limits, name_stage or (lambda argv: None), trim_and_watch, pause)
         return Finished(child.status or 0, usage, _read(stdout), _read(stderr))
 
 

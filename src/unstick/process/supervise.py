@@ -139,7 +139,7 @@ def supervise(
 
 def _pause(usage: Usage, limits: Limits, longest: float) -> float:
     """Shorter at first, when stages are, and near a limit."""
-    to_limit = min((limits.memory - usage.memory) / _FASTEST_GROWTH, limits.wall - usage.wall)
+    to_limit = min((limits.memory - usage.memory) / _FASTEST_GROWTH, limits.wall - usage.wall, limits.cpu - usage.cpu)
     return max(0.01, min(longest, max(usage.wall / 3, longest / 6), to_limit))
 
 

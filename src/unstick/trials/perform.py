@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from unstick.llvm.dump import running_pass
 from unstick.process.last_words import aborting
 from unstick.process.run import Finished, check_scratch_space, run
-from unstick.process.supervise import Limits, Stop, Usage
+from unstick.process.supervise import Limits, StageNamer, Stop, Usage
 from unstick.toolchains import launch, registry
 from unstick.toolchains.base import Command, Products, is_relevant
 from unstick.trials.records import Change, Ending, Outcome, StageCost, Trial
@@ -104,7 +104,7 @@ class _Job:
         return real.removeprefix(self._root)
 
     def ask(self, argv: Sequence[str], environment: Mapping[str, str] | None = None) -> Finished:
-        return self._check(self._start(argv, environment, Limits(cpu=60), []))
+        return self._check(self._start(argv, environment, Limits(cpu=60), [], None))
 
     def run(
         self, argv: Sequence[str], stage: str | None = None, environment: Mapping[str, str] | None = None
@@ -113,7 +113,8 @@ class _Job:
         cpu = max(allowance.cpu - self.cpu, allowance.patience * max((cost.cpu for cost in self.costs), default=0))
         wall = allowance.wall - (time.monotonic() - self._started)
         samples: list[tuple[float, int]] = []
-        finished = self._start(argv, environment, Limits(wall, cpu, allowance.memory), samples)
+        name_stage = launch.stage_of if not stage or "-cc1" in argv else None
+        finished = self._start(argv, environment, Limits(wall, cpu, allowance.memory), samples, name_stage)
         usage = finished.usage
         if stage:
             trace = tuple(samples[:: len(samples) // _TRACE_POINTS + 1])
@@ -149,13 +150,14 @@ class _Job:
         environment: Mapping[str, str] | None,
         limits: Limits,
         samples: list[tuple[float, int]],
+        name_stage: StageNamer | None,
     ) -> Finished:
         def watch(usage: Usage) -> Stop | None:
             samples.append((round(usage.cpu, 2), usage.memory))
             return Stop.CANCELLED if self._cancelled() else None
 
         limits, watcher = aborting(limits, watch) if "-cc1" in argv else (limits, watch)
-        return run(argv, self.directory, {**self._environment, **(environment or {})}, limits, launch.stage_of, watcher)
+        return run(argv, self.directory, {**self._environment, **(environment or {})}, limits, name_stage, watcher)
 
     def _check(self, finished: Finished) -> Finished:
         self.products.llvm_pass = None if finished.ok else running_pass(finished.stderr)
