@@ -2,6 +2,9 @@ class UnstickError(Exception):
     """A problem that the user can mend; the message says how."""
 
 
+FULL_DISK_ADVICE = "; free some, or set TMPDIR to a larger disk"
+
+
 class UsageError(UnstickError):
     """The call is wrong."""
 

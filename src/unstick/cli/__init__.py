@@ -4,7 +4,7 @@ import errno
 import os
 import sys
 
-from unstick.errors import CompileError, UnstickError
+from unstick.errors import FULL_DISK_ADVICE, CompileError, UnstickError
 
 VERBS = {
     "why": "name the stage, kernel, function and line that make a compile slow",
@@ -47,5 +47,5 @@ def main(arguments: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
     except (UnstickError, OSError) as error:
         is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-        print(f"unstick: {error}" + "; free some, or set TMPDIR to a larger disk" * is_full, file=sys.stderr)
+        print(f"unstick: {error}" + FULL_DISK_ADVICE * is_full, file=sys.stderr)
     return 2

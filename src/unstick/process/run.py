@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
 
+from unstick.errors import FULL_DISK_ADVICE
 from unstick.process.child import GUARDED, Child
 from unstick.process.supervise import Limits, StageNamer, Stop, Usage, supervise
 from unstick.units import MB
@@ -62,7 +63,7 @@ def check_scratch_space(message: str) -> None:
     """For after a failure. On a full disk the compiler's message can be lost, so the disk is asked too."""
     folder = tempfile.gettempdir()
     if "No space left on device" in message or shutil.disk_usage(folder).free < KEPT_OUTPUT:
-        raise OSError(f"no space is left in {folder}; free some, or set TMPDIR to a larger disk")
+        raise OSError(f"no space is left in {folder}{FULL_DISK_ADVICE}")
 
 
 def _read(stream: IO[bytes]) -> str:

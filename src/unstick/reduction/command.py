@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from unstick.errors import UsageError
 from unstick.reduction.records import Flag
-from unstick.toolchains import gnu, launch, nvcc_options
+from unstick.toolchains import launch, nvcc, nvcc_options
 from unstick.toolchains.base import Command, Unit
-from unstick.toolchains.nvcc_plan import read_plan
 from unstick.trials.capture import Capture
 
 _FOLDERS = {"-I", "-isystem", "-iquote", "-idirafter", "--include-path"}
@@ -80,8 +79,7 @@ def ptxas_recipe(capture: Capture, unit: Unit, scratch: str) -> Recipe:
     """The step of nvcc's plan that assembles this unit."""
     command = capture.command
     if capture.toolchain == "nvcc":
-        argv = [command.argv[0], *nvcc_options.without(nvcc_options.harmless(command.argv[1:]), "-t", "-time")]
-        plan = read_plan(gnu.query([*argv, "--dryrun"], command, {"TMPDIR": scratch}))
+        plan = nvcc.plan_of(command, scratch)
         for step in plan.steps:
             if step.stage == "ptxas" and launch.architecture_of(step.argv) == unit.arch:
                 program = launch.find_program(step.argv[0], command.directory, plan.environment.get("PATH"))

@@ -13,10 +13,14 @@ from unstick.toolchains.nvcc_plan import Plan, Step, read_plan
 _ALWAYS_INLINE = re.compile(rb"always_inline")
 
 
+def plan_of(command: Command, scratch: str) -> Plan:
+    argv = nvcc_options.dry_run([command.argv[0], *nvcc_options.harmless(command.argv[1:])])
+    return read_plan(gnu.query(argv, command, {"TMPDIR": scratch}))
+
+
 def survey(command: Command, scratch: str) -> Survey:
     command = nvcc_options.spelled_out(command)
-    arguments = nvcc_options.without(nvcc_options.harmless(command.argv[1:]), "-t", "-time", "-fdevice-time-trace")
-    plan = read_plan(gnu.query([command.argv[0], *arguments, "--dryrun"], command, {"TMPDIR": scratch}))
+    plan = plan_of(command, scratch)
     if missing := next((chain[0] for chain in plan.chains() if not _source(chain[0], command.directory)), None):
         raise UsageError(f"cannot find the source file {missing.operands[-1]} in {command.directory}")
     units = {_unit(chain, command.directory): None for chain in plan.chains()}
@@ -95,8 +99,7 @@ def outputs(argv: list[str]) -> list[str]:
 
 
 def _plan(job: Job, argv: list[str]) -> Plan:
-    arguments = nvcc_options.without(argv[1:], "-t", "-time", "-fdevice-time-trace")
-    return read_plan(job.ask([argv[0], *arguments, "--dryrun"]).text)
+    return read_plan(job.ask(nvcc_options.dry_run(argv)).text)
 
 
 def _assemble(job: Job, plan: Plan, chain: list[Step], ptx: str) -> None:

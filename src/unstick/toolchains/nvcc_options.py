@@ -113,6 +113,11 @@ def harmless(arguments: Sequence[str]) -> list[str]:
     return without(arguments, *_NEVER_IN_A_TRIAL)
 
 
+def dry_run(argv: Sequence[str]) -> list[str]:
+    """The command that prints the plan, as one line of steps with no timing among them."""
+    return [argv[0], *without(argv[1:], "-t", "-time", "-fdevice-time-trace"), "--dryrun"]
+
+
 def outputs(arguments: Sequence[str]) -> list[str]:
     options = list(parse(arguments))
     values = {option.name: option.value for option in options}
