@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from unstick import storage
 from unstick.api.common import Compile, Directory, SearchOptions, open_lab
-from unstick.blame.diagnose import diagnose
 from unstick.comparison.records import Launch
 from unstick.comparison.register_goal import Goal, like
 from unstick.comparison.register_records import RegisterReport
@@ -48,7 +47,7 @@ def fix(
             goal = like(like_toolkit, lab, launch, runner) if like_toolkit else Goal(max_registers)
             report, edits = RegisterSearch(lab, goal, launch, runner).run()
         else:
-            report, edits = find_fix(lab, diagnose(lab), runner)
+            report, edits = find_fix(lab, runner)
     if output:
         storage.write_output(os.fspath(output), report.patch)
     if apply and edits:

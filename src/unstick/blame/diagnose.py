@@ -1,6 +1,7 @@
 """`why`: the verdict, and the causes in each slow unit."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from unstick.source.syntax import Project
 from unstick.toolchains.base import Request, Scope, Unit
 from unstick.toolchains.launch import CLANG_STAGES, HOST_COMPILER, HOST_FRONT_END
 from unstick.trials.lab import Lab
-from unstick.trials.records import Allowance, Ending, Outcome, Trial
+from unstick.trials.records import Allowance, Ending, Outcome, StageCost, Trial
 from unstick.units import duration
 
 
@@ -39,14 +40,19 @@ class Diagnosis:
     baseline: Outcome  # of all the units together
 
 
-def diagnose(lab: Lab) -> Diagnosis:
+_Measuring = Future[dict[Unit, Outcome]]
+Foresee = Callable[[Lab, Case, Project], None]
+
+
+def diagnose(lab: Lab, foresee: Foresee | None = None) -> Diagnosis:
+    """`foresee` is told a unit's likely case while its baseline still runs, with a lab that ends if it is healthy."""
     capture = lab.capture
     project = Project(capture.files, capture.editable, capture.survey.dialect)
     lab.options.progress("timing the compile")
     with lab.threads(2) as pool:
         measuring = pool.submit(baseline.measure_all, lab)
         checking = pool.submit(_whole_if_healthy, lab, measuring)
-        early = _early_cases(lab, project, measuring)
+        early = _early_cases(lab, project, measuring, foresee)
         outcomes, whole = measuring.result(), checking.result()
     total = _total(lab, outcomes, whole)
     slow = baseline.is_slow(total, lab.options)
@@ -99,30 +105,36 @@ def diagnose(lab: Lab) -> Diagnosis:
     return Diagnosis(report, project, cases, total)
 
 
-def _early_cases(lab: Lab, project: Project, measuring: Future[dict[Unit, Outcome]]) -> dict[Unit, Case | None]:
+def _early_cases(lab: Lab, project: Project, measuring: _Measuring, foresee: Foresee | None) -> dict[Unit, Case | None]:
     """Uses the cores that the baselines leave idle, on the first unit of each source."""
     units = [*{unit.source: unit for unit in reversed(lab.capture.survey.units)}.values()]
     if lab.slots < 2 * len(units):
         return {}
-    return dict(zip(units, lab.map(lambda unit: _early_case(lab, project, unit, measuring), units), strict=True))
+    cases = lab.map(lambda unit: _early_case(lab, project, unit, measuring, foresee), units)
+    return dict(zip(units, cases, strict=True))
 
 
-def _early_case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, Outcome]]) -> Case | None:
+def _early_case(lab: Lab, project: Project, unit: Unit, measuring: _Measuring, foresee: Foresee | None) -> Case | None:
     """Gives up as soon as the baseline shows a healthy unit."""
     branch = lab.branch()
 
-    def give_up_if_healthy(done: Future[dict[Unit, Outcome]]) -> None:
+    def give_up_if_healthy(done: _Measuring) -> None:
         if done.exception() or not baseline.is_worth_a_look(done.result()[unit], lab.options):
             branch.cancel()
 
     measuring.add_done_callback(give_up_if_healthy)
     wait([measuring], timeout=0.05)
-    case = None if branch.over else _case(branch, project, unit, measuring)
+    case = None if branch.over else _case(branch, project, unit, measuring, foresee)
     return case if baseline.is_worth_a_look(measuring.result()[unit], lab.options) else None
 
 
-def _case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, Outcome]]) -> Case:
-    inquiry = Inquiry(lab, project, unit, lambda: measuring.result()[unit])
+def _case(lab: Lab, project: Project, unit: Unit, measuring: _Measuring, foresee: Foresee | None = None) -> Case:
+    def on_likely(suspects: list[Suspect], reading_seconds: float) -> None:
+        if foresee and not measuring.done():
+            presumed = Outcome(Ending.OUT_OF_TIME, (StageCost(HOST_FRONT_END, reading_seconds, 0),))
+            foresee(lab, Case(unit, presumed, suspects, [], None), project)
+
+    inquiry = Inquiry(lab, project, unit, lambda: measuring.result()[unit], on_likely)
     suspects = inquiry.confirmed()
     outcome = measuring.result()[unit]
     last = outcome.stages[-1:]
@@ -135,7 +147,7 @@ def _case(lab: Lab, project: Project, unit: Unit, measuring: Future[dict[Unit, O
     return Case(unit, outcome, suspects, kernels.rank(lab, unit, outcome, inquiry.sizes(), measure=True), inquiry.model)
 
 
-def _whole_if_healthy(lab: Lab, measuring: Future[dict[Unit, Outcome]]) -> Outcome | None:
+def _whole_if_healthy(lab: Lab, measuring: _Measuring) -> Outcome | None:
     """The real command can still fail, or be slow in the host compiler or the device linker."""
     total = _together(list(measuring.result().values()))
     if baseline.is_slow(total, lab.options):

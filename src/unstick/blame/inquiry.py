@@ -27,7 +27,16 @@ _USUAL_HEADERS = 250
 class Inquiry:
     """It starts while the baseline still runs, and waits for that only when it must judge."""
 
-    def __init__(self, lab: Lab, project: Project, unit: Unit, baseline: Callable[[], Outcome]) -> None:
+    def __init__(
+        self,
+        lab: Lab,
+        project: Project,
+        unit: Unit,
+        baseline: Callable[[], Outcome],
+        on_likely: Callable[[list[Suspect], float], None],
+    ) -> None:
+        """`on_likely` gets the suspects that only the baseline can still clear, and the time that reading takes."""
+        self._on_likely = on_likely
         self._lab, self._project, self._unit, self._baseline = lab, project, unit, baseline
         self._slow_time = lab.options.slow_time
         self._floor = 0.0  # CPU time that reading the source takes, whatever is cured
@@ -106,18 +115,22 @@ class Inquiry:
             if len(suspects) > 1
         }
         samples = self._samples(suspects[0], suspects)
+
+        def costs_something(suspect: Suspect) -> bool:
+            left = tests[id(suspect)].result()
+            return left.cut_off or left.device_cpu > all_cured.device_cpu + margin
+
+        likely = [it for it in suspects if it.in_front_end or not tests or costs_something(it)]
+        if likely:
+            self._on_likely(likely, self._floor)
         baseline = self._baseline()
         if not self._relieves(all_cured):
             return []
         found = []
-        for suspect in suspects:
-            outcome = tests[id(suspect)].result() if tests else all_cured
-            if suspect.in_front_end or not tests:
-                guilty = self._relieves(outcome, front_only=suspect.in_front_end and bool(tests))
-            else:
-                guilty = outcome.cut_off or outcome.device_cpu > all_cured.device_cpu + margin
-            if guilty:
-                found.append(self._with_evidence(suspect, all_cured, outcome if tests else None))
+        for suspect in likely:
+            own = tests[id(suspect)].result() if tests else None
+            if not (own and suspect.in_front_end) or self._relieves(own, front_only=True):
+                found.append(self._with_evidence(suspect, all_cured, own))
         if not found and tests:
             # Each cure is enough without the others, so they are one cause seen twice. The later is more exact.
             return self._confirm(suspects[1:])

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from unstick.blame.diagnose import diagnose
 from unstick.errors import UnstickError
 from unstick.reduction.judges import CompileJudge
 from unstick.reduction.records import Evidence, Kind, Measurement, Program, ToolkitResult
@@ -34,15 +33,15 @@ def across_toolkits(lab: Lab, judge: CompileJudge, program: Program, other: str 
 def with_diagnosis(evidence: Evidence, open_lab: Callable[[], Lab]) -> Evidence:
     """`why` and `fix`, for as long as the budget lasts."""
     with contextlib.suppress(UnstickError), open_lab() as lab:
-        diagnosis = diagnose(lab)
-        findings = diagnosis.report.findings
+        report, _ = find_fix(lab, None)
+        findings = report.why.findings
         causes = (it.summary + f" (line {it.line})" * bool(it.line) for it in findings if it.confirmed)
         evidence = replace(evidence, causes=tuple(causes))
         if growth := next((finding.growth for finding in findings if finding.growth), None):
             whole = f"the whole compile would take about {duration(growth.seconds)} and {size(growth.memory)}"
             text = f"Twice the code costs {growth.stage} {growth.doubling:g} times as much, and {whole}."
             evidence = replace(evidence, growth=text)
-        if diagnosis.cases and (best := find_fix(lab, diagnosis, None)[0].best):
+        if best := report.best:
             flags = f" (add `{shlex.join(best.flags)}`)" * bool(best.flags)
             after = f"The device code then compiles in {duration(best.after.seconds)} and {size(best.after.memory)}"
             patch = best.patch.replace(os.path.dirname(lab.capture.survey.units[0].source), "")

@@ -1,7 +1,9 @@
 """Compiles candidates, stops each once it has lost, and ranks those that finish."""
 
 import math
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -68,15 +70,32 @@ class Contest:
     lab: Lab
     case: Case
     candidates: list[Candidate]
+    gate: threading.Semaphore  # one for each trial that it and its sister contests may run
+    on_entry: Callable[[], None]
     entries: list[Entry] = field(default_factory=list)
     failures: dict[str, Attempt] = field(default_factory=dict)
 
+    def adopt(self, case: Case, flags: list[Candidate]) -> bool:
+        """Takes the real diagnosis in place of the foreseen one, if that would have led to the same trials."""
+        foreseen, skipped = self.case, bool(self.host_front_end)
+        self.case = case
+        is_stuck = any(cost.stage == HOST_FRONT_END and not cost.finished for cost in case.baseline.stages)
+        same_suspects = list(map(id, foreseen.suspects)) == list(map(id, case.suspects))
+        same_flags = [it for it in self.candidates if not it.change.edits] == flags
+        return same_suspects and same_flags and not (skipped and is_stuck)
+
+    def is_out(self, candidate: Candidate) -> bool:
+        return self.lab.over or candidate.title in self.failures
+
     def ranked(self) -> list[Entry]:
-        hinted = [entry for entry in self.entries if entry.candidate.only_hints]
-        for entry in hinted:
-            rivals = [self.case.baseline, *(rival.outcome for rival in hinted)]
-            entry.slowdown = speed.slowdown(entry.candidate, entry.outcome, rivals)
-        return sorted(self.entries, key=lambda entry: entry.rank)
+        entries = list(self.entries)
+        rivals = [self.case.baseline, *(entry.outcome for entry in entries if entry.candidate.only_hints)]
+
+        def weighed(candidate: Candidate, outcome: Outcome) -> Entry:
+            slowdown = speed.slowdown(candidate, outcome, rivals) if candidate.only_hints else candidate.slowdown
+            return Entry(candidate, replace(outcome, stages=(*self.host_front_end, *outcome.stages)), slowdown)
+
+        return sorted((weighed(entry.candidate, entry.outcome) for entry in entries), key=lambda entry: entry.rank)
 
     @property
     def favourites(self) -> list[Candidate]:
@@ -99,6 +118,12 @@ class Contest:
         lab.map(lambda it: self._enter(it, long), [it for it in unfinished if it in finalists()][: lab.slots])
 
     def _enter(self, candidate: Candidate, cpu: float) -> Ending:
+        with self.gate:
+            outcome = self._race(candidate, cpu)
+            self._record(candidate, outcome)
+        return outcome.ending
+
+    def _race(self, candidate: Candidate, cpu: float) -> Outcome:
         self.lab.options.progress(f"trying {candidate.title}")
         allowance = Allowance(min(cpu, self._to_win(candidate)))
         request = Request(Scope.DEVICE, self.case.unit, host_front_end=not self.host_front_end)
@@ -108,10 +133,8 @@ class Contest:
             until=lambda: time.monotonic() - started() > self._to_win(candidate) * self._wall_per_cpu
         )
         outcome = racing.run(Trial(request, allowance, candidate.change))
-        if outcome.ending == Ending.CANCELLED and not self.lab.over:
-            outcome = replace(outcome, ending=Ending.OUT_OF_TIME)
-        self._record(candidate, outcome)
-        return outcome.ending
+        has_lost = outcome.ending == Ending.CANCELLED and not self.lab.over
+        return replace(outcome, ending=Ending.OUT_OF_TIME) if has_lost else outcome
 
     @property
     def host_front_end(self) -> tuple[StageCost, ...]:
@@ -144,8 +167,8 @@ class Contest:
     def _record(self, candidate: Candidate, outcome: Outcome) -> None:
         self.failures.pop(candidate.title, None)
         if outcome.finished:
-            outcome = replace(outcome, stages=(*self.host_front_end, *outcome.stages))
             self.entries.append(Entry(candidate, outcome, candidate.slowdown))
+            self.on_entry()
         else:
             self.failures[candidate.title] = Attempt(candidate.title, failure(outcome))
 

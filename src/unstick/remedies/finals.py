@@ -2,49 +2,39 @@
 
 import math
 from collections.abc import Iterable
-from concurrent.futures import Future
 
 from unstick.errors import UsageError
 from unstick.remedies.candidate import Candidate
-from unstick.remedies.contest import Contest, Entry, failure
+from unstick.remedies.confirmations import Confirmations
+from unstick.remedies.contest import Entry, failure
 from unstick.remedies.records import Attempt, Reference
 from unstick.remedies.running import Runner, difference, execute
-from unstick.toolchains.base import Request, Scope
 from unstick.trials.lab import Lab
 from unstick.trials.records import Allowance, Change, Ending, Outcome, Trial
 
-_FINALISTS = 4
+FINALISTS = 4
 _GAIN = 2.0  # in time or in memory
 _PARALLEL_GAIN = 1.5
 
 
 class Finals:
-    def __init__(self, lab: Lab, before: Outcome, expected_seconds: float, runner: Runner | None) -> None:
-        self._lab, self._runner = lab, runner
+    def __init__(
+        self, lab: Lab, confirmations: Confirmations, before: Outcome, expected_seconds: float, runner: Runner | None
+    ) -> None:
+        self._lab, self._confirmations, self._runner = lab, confirmations, runner
         self.before = before  # the most that is known of the original
         self._expected_seconds = expected_seconds  # if it were left to run
         self.reference: Reference | None = None
         self.failures: list[Attempt] = []
         self._whole_original: Outcome | None = None
-        self._early_lab = lab.branch()
-        self._early: dict[Change, Future[Outcome]] = {}
-
-    def begin_early(self, contest: Contest, idle_slots: int) -> None:
-        """Slots that the contest leaves idle confirm its favourites meanwhile."""
-
-        def begin(candidate: Candidate) -> Future[Outcome]:
-            until_lost = self._early_lab.branch(until=lambda: candidate.title in contest.failures)
-            return until_lost.submit(self._confirmation(candidate, 0))
-
-        self._early = {it.change: begin(it) for it in contest.favourites[: max(0, min(idle_slots, _FINALISTS))]}
 
     def choose(self, entries: list[Entry]) -> Entry | None:
         """`entries` are ranked. Those that fail are taken out of the list."""
         if self._runner:
             return self._choose_by_running(entries, self._runner)
-        leaders = [entry for entry in entries if self._recommendable(entry)][:_FINALISTS]
+        leaders = [entry for entry in entries if self._recommendable(entry)][:FINALISTS]
         best = next((it for it in leaders if self._confirm(it, entries) and self._helps(it, entries)), None)
-        self._early_lab.cancel()
+        self._confirmations.cancel()
         return best
 
     def in_parallel(self, candidates: Iterable[Candidate]) -> list[Entry]:
@@ -55,7 +45,7 @@ class Finals:
             if not original.finished:
                 break
             allowance = Allowance(2 * original.cpu + 5, wall=original.wall / _PARALLEL_GAIN)
-            outcome = self._lab.run(Trial(self._request(), allowance, candidate.change, fresh=True))
+            outcome = self._lab.run(Trial(self._confirmations.request, allowance, candidate.change, fresh=True))
             if outcome.finished:
                 entries.append(Entry(candidate, outcome, candidate.slowdown, confirmed=True))
             else:
@@ -66,20 +56,10 @@ class Finals:
         seconds = self.before.device_cpu if self.before.finished else self._expected_seconds
         return entry.eligible and entry.is_worth_it(seconds)
 
-    def _request(self) -> Request:
-        return Request(Scope.WHOLE, keep=bool(self._runner))
-
-    def _confirmation(self, candidate: Candidate, unit_cpu: float) -> Trial:
-        # The host compiler's share is not known, and is no reason to give up on a fix.
-        cpu = 3 * unit_cpu * len(self._lab.capture.survey.units) + 12 * self._lab.options.slow_time
-        return Trial(self._request(), Allowance(cpu), candidate.change, fresh=True)
-
     def _confirm(self, entry: Entry, entries: list[Entry]) -> bool:
         if not entry.confirmed:
             self._lab.options.progress(f"confirming {entry.candidate.title}")
-            early = self._early.pop(entry.candidate.change, None)
-            if not early or not (outcome := early.result()).finished:
-                outcome = self._lab.run(self._confirmation(entry.candidate, entry.outcome.cpu))
+            outcome = self._confirmations.outcome(entry.candidate, entry.outcome.cpu)
             if not outcome.finished:
                 return self._reject(entry, entries, failure(outcome))
             entry.outcome, entry.confirmed = outcome, True
@@ -98,7 +78,7 @@ class Finals:
         known = self._whole_original
         if not known or (known.ending == Ending.OUT_OF_TIME and known.cpu < cpu):
             self._lab.options.progress("running the original for longer")
-            known = self._whole_original = self._lab.run(Trial(self._request(), Allowance(cpu)))
+            known = self._whole_original = self._lab.run(Trial(self._confirmations.request, Allowance(cpu)))
             if known.finished or (known.cut_off and known.device_cpu > self.before.device_cpu):
                 self.before = known
         return known
@@ -111,12 +91,12 @@ class Finals:
     def _choose_by_running(self, entries: list[Entry], runner: Runner) -> Entry | None:
         lab, directory = self._lab, self._lab.capture.command.directory
         safe = [entry for entry in entries if not entry.candidate.risk]
-        finalists = safe[:_FINALISTS] + [entry for entry in safe[_FINALISTS:] if not entry.candidate.change.edits][:1]
+        finalists = safe[:FINALISTS] + [entry for entry in safe[FINALISTS:] if not entry.candidate.change.edits][:1]
         patience = min(12 * lab.options.slow_time, lab.time_left / 2)
         if _GAIN * patience < self._expected_seconds < math.inf:
             patience = 0  # it would not end
         lab.map(lambda entry: self._confirm(entry, entries) if entry else self._original(patience), [None, *finalists])
-        self._early_lab.cancel()
+        self._confirmations.cancel()
         finalists = [entry for entry in finalists if entry.confirmed]
         if not finalists:
             return None

@@ -11,6 +11,7 @@ from unstick.remedies import (
     const_chain,
     initialiser,
     maths_wrappers,
+    other_toolkits,
     repeated_calls,
     rolling,
     splitting,
@@ -66,11 +67,16 @@ def source_changes(case: Case, project: Project, capture: Capture) -> list[Candi
 
 
 def flag_changes(cases: list[Case], capture: Capture) -> list[Candidate]:
+    """Changes to the command, which reach all of its units."""
+    return [*_flags(cases, capture), *other_toolkits.propose(capture)] if cases else []
+
+
+def _flags(cases: list[Case], capture: Capture) -> list[Candidate]:
     causes = {suspect.finding.cause for case in cases for suspect in case.suspects}
     is_fault = bool(causes & {Cause.CRASH, Cause.CONSTRUCT}) or any(
         case.baseline.ending == Ending.CRASHED for case in cases
     )
-    if cases and all(case.suspects and case.suspects[0].in_front_end for case in cases):
+    if all(case.suspects and case.suspects[0].in_front_end for case in cases):
         return []  # no flag reaches the front end
     return [
         Candidate(

@@ -1,51 +1,46 @@
 """`fix`: from a diagnosis to a confirmed change and its alternatives."""
 
-import contextlib
 import math
 import time
 
-from unstick.blame.diagnose import Diagnosis
-from unstick.remedies import other_toolkits, patch, proposals, split_points
-from unstick.remedies.candidate import combined
-from unstick.remedies.contest import Contest, Entry
+from unstick.blame.diagnose import diagnose
+from unstick.remedies import patch, proposals, split_points
+from unstick.remedies.confirmations import Confirmations
+from unstick.remedies.contest import Entry
 from unstick.remedies.finals import Finals
 from unstick.remedies.records import Figures, Fix, FixReport
 from unstick.remedies.running import Runner
-from unstick.source.edits import ConflictError, Edit, unified_diff
+from unstick.remedies.tournament import Tournament
+from unstick.source.edits import Edit, unified_diff
 from unstick.trials.lab import Lab
-from unstick.trials.records import Change, Outcome
+from unstick.trials.records import Outcome
 
 _LISTED = 8
 
 
-def find_fix(lab: Lab, diagnosis: Diagnosis, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ...]]:
-    capture = lab.capture
-    flags = proposals.flag_changes(diagnosis.cases, capture) if diagnosis.cases else []
-    flags += other_toolkits.propose(capture) if diagnosis.cases else ()
-    serial = [candidate for candidate in flags if not candidate.parallel]
-    contests = [
-        Contest(lab, case, [*proposals.source_changes(case, diagnosis.project, capture), *serial])
-        for case in diagnosis.cases
-    ]
+def find_fix(lab: Lab, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ...]]:
+    capture, confirmations = lab.capture, Confirmations(lab, keep=bool(runner))
+    with lab.threads(len(capture.survey.units)) as pool:
+        tournament = Tournament(lab, pool, confirmations)
+        diagnosis = diagnose(lab, tournament.foresee)
+        entries = tournament.hold(diagnosis)
     growth = next((finding.growth for finding in diagnosis.report.findings if finding.growth), None)
-    finals = Finals(lab, diagnosis.baseline, growth.seconds if growth else math.inf, runner)
-    if len(contests) == 1:
-        finals.begin_early(contests[0], lab.slots - len(contests[0].candidates))
-    lab.map(Contest.hold, contests)
-    entries = _across_units(contests)
+    finals = Finals(lab, confirmations, diagnosis.baseline, growth.seconds if growth else math.inf, runner)
     best = finals.choose(entries)
     has_work_to_spread = len(capture.survey.units) > 1 or any(
         it.share < 0.7 or it.instances > 4 for it in diagnosis.report.kernels[:1]
     )
     if not best and has_work_to_spread and (not growth or growth.seconds < 4 * lab.options.slow_time):
-        threaded = finals.in_parallel(candidate for candidate in flags if candidate.parallel)
+        threaded = finals.in_parallel(it for it in proposals.flag_changes(diagnosis.cases, capture) if it.parallel)
         best = finals.choose(threaded) if threaded else None
         entries += threaded
     edits = best.candidate.change.edits if best else ()
     root = patch.tree_root(capture, {edit.path for entry in entries for edit in entry.candidate.change.edits})
     notes = [note for note in lab.notes if note not in diagnosis.report.notes]
     notes += [note for case in diagnosis.cases for note in split_points.advice(case)]
-    failures = {title: attempt for contest in contests for title, attempt in contest.failures.items()}
+    failures = {
+        title: attempt for contest in tournament.contests.values() for title, attempt in contest.failures.items()
+    }
     report = FixReport(
         verdict=diagnosis.report.verdict,
         best=as_fix(lab, best, root) if best else None,
@@ -87,20 +82,3 @@ def as_fix(lab: Lab, entry: Entry, root: str) -> Fix:
         risk=candidate.risk,
         notes=candidate.notes,
     )
-
-
-def _across_units(contests: list[Contest]) -> list[Entry]:
-    """Where several sources are slow, a fix takes the same rank of each one's edits, or flags that help them all."""
-    rankings = [ranking for contest in contests if (ranking := contest.ranked())]
-    if len(rankings) < 2:
-        return rankings[0] if rankings else []
-    edits = [[it for it in ranking if it.candidate.change.edits] or ranking[:1] for ranking in rankings]
-    teams = [[ranking[min(rank, len(ranking) - 1)] for ranking in edits] for rank in range(max(map(len, edits)))]
-    for entry in rankings[0]:
-        teams.append([it for ranking in rankings for it in ranking if it.candidate is entry.candidate])
-    entries: dict[Change, Entry] = {}
-    for parts in (team for team in teams if len(team) == len(rankings)):
-        with contextlib.suppress(ConflictError):
-            candidate, slowest = combined(part.candidate for part in parts), max(parts, key=lambda part: part.seconds)
-            entries[candidate.change] = Entry(candidate, slowest.outcome, max(part.slowdown for part in parts))
-    return sorted(entries.values(), key=lambda entry: entry.rank)

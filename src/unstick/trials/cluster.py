@@ -12,6 +12,7 @@ import distributed
 import msgspec
 
 from unstick.errors import UnstickError
+from unstick.toolchains.base import Scope
 from unstick.trials import cluster_worker
 from unstick.trials.capture import Capture
 from unstick.trials.cluster_worker import Description
@@ -33,6 +34,7 @@ class ClusterExecutor:
         self._refused: dict[str, tuple[str, str]] = {}  # its name, and why
         self._running: Counter[str] = Counter()  # by worker
         self._reserved: Counter[str] = Counter()  # bytes, by host
+        self._has_front: dict[int, str] = {}  # by change and unit: the worker that need not run the early stages again
         self._largest_peak = 0
         self._looked = self._last_had_worker = 0.0
         self._lock = threading.Lock()
@@ -67,10 +69,10 @@ class ClusterExecutor:
 
     def perform(self, trial: Trial, cancelled: Callable[[], bool]) -> Outcome:
         """A trial whose worker is lost is run again on another."""
-        packed = msgspec.msgpack.encode(trial)
+        packed, subject = msgspec.msgpack.encode(trial), hash((trial.change, trial.request.unit))
         while not cancelled():
             need = int(min(trial.allowance.memory, max(_LEAST_NEED, 1.25 * self._largest_peak)))
-            if not (placed := self._reserve(need)):
+            if not (placed := self._reserve(need, self._has_front.get(subject))):
                 time.sleep(_POLL_SECONDS)
                 continue
             address, host = placed
@@ -83,6 +85,8 @@ class ClusterExecutor:
                     if done.wait(_POLL_SECONDS):
                         outcome = msgspec.msgpack.decode(future.result(timeout=_WAIT_SECONDS), type=Outcome)
                         self._largest_peak = max(self._largest_peak, outcome.memory)
+                        if trial.request.scope == Scope.FRONT:
+                            self._has_front[subject] = address
                         return outcome
             except (distributed.KilledWorker, TimeoutError):
                 continue
@@ -96,8 +100,8 @@ class ClusterExecutor:
     def close(self) -> None:
         self._client.close()
 
-    def _reserve(self, need: int) -> tuple[str, str] | None:
-        """The idlest worker whose host has the memory. A trial that fits nowhere gets a host to itself."""
+    def _reserve(self, need: int, preferred: str | None) -> tuple[str, str] | None:
+        """A free worker whose host has the memory. A trial that fits nowhere gets a host to itself."""
         with self._lock:
             self._look()
             if not self._workers and time.monotonic() - self._last_had_worker > _WAIT_SECONDS:
@@ -107,7 +111,7 @@ class ClusterExecutor:
             free = [it for it in room if self._running[it] < self._threads[it] and room[it] >= min(need, roomiest)]
             if not free:
                 return None
-            address = min(free, key=lambda it: (self._running[it] / self._threads[it], -room[it]))
+            address = min(free, key=lambda it: (it != preferred, self._running[it] / self._threads[it], -room[it]))
             self._running[address] += 1
             self._reserved[self._workers[address].host] += need
             return address, self._workers[address].host
