@@ -47,13 +47,13 @@ class Judge:
     def shows(self, program):
         return self.needed <= set(map(int, program.text.split()))
 
-    def glance(self, program, scaled):
+    def glance(self, program, base, scaled):
         self.glances += 1
         if self.random.random() < self.delusion:
             return self.random.choice([Hunch.LIKELY, Hunch.UNSURE, Hunch.DOUBTFUL])
         return Hunch.LIKELY if self.shows(program) else Hunch.NO
 
-    def test(self, program):
+    def test(self, program, with_spare=False):
         self.tests += 1
         passes = self.shows(program) and self.random.random() >= self.noise
         self.passed += [program] * passes

@@ -73,6 +73,11 @@ class Bench:
         self.parse_seconds = outcome.wall
         return outcome
 
+    def miniature(self, program: Program, cpu: float) -> Outcome:
+        """The stages before the last, at the sizes that `parse` uses."""
+        text = (self._taming or _TAMINGS[-1])(program.text)
+        return self.run(replace(program, text=text), Request(Scope.FRONT), Allowance(cpu))
+
     def rejects(self, program: Program) -> bool:
         """For a closed compiler another front end stands in, which counts only once it has accepted something."""
         return self.parse(program).ending == Ending.REJECTED and self._taming is not None

@@ -20,6 +20,8 @@ from unstick.units import UNLIMITED
 
 _RESOURCES = (Kind.REGISTERS, Kind.SPILLS)
 _SAME_WEIGHT, _MOST_GROWTH = 0.93, 3
+_SAME_MINIATURE, _HOLLOW_MINIATURE = 0.97, 0.1
+_SPARE = 1.25  # times vary by this much, and a file at the very bar would fail harmless edits by chance
 _GLIMPSE = 0.25  # of the time that a test takes
 _OTHER_STAGES = 2  # what the stages before the guilty one may cost, in thresholds
 _CURED = 0.5  # the share of the threshold that the other toolkit must stay under
@@ -27,16 +29,17 @@ _CURED = 0.5  # the share of the threshold that the other toolkit must stay unde
 
 class Hunch(Enum):
     NO = auto()
-    DOUBTFUL = auto()  # there is less code than has yet been seen to pass
+    DOUBTFUL = auto()  # there is less code than is known to be enough
     UNSURE = auto()
     LIKELY = auto()  # good enough to build on, until a test has time to decide
 
 
 class Judge(Protocol):
-    def glance(self, program: Program, scaled: bool) -> Hunch:
-        """`scaled` tells that the edit is one that changes how much code there is."""
+    def glance(self, program: Program, base: Program, scaled: bool) -> Hunch:
+        """`program` is an edit of `base`. `scaled` tells that it is one that changes how much code there is."""
 
-    def test(self, program: Program) -> bool: ...
+    def test(self, program: Program, with_spare: bool = False) -> bool:
+        """`with_spare` is for an edit that gives some of the cost away."""
 
     def confirm(self, program: Program) -> Measurement:
         """Afresh."""
@@ -53,6 +56,7 @@ class CompileJudge:
         self._last_front: Outcome | None = None
         self._passing_weight = UNLIMITED  # of the lightest code that passed
         self._failing_weight = 0.0  # code that is no heavier will not pass
+        self._weighs_miniatures = True  # until one proves too slow, or has no weight
 
     def stages_from(self, stage: str | None) -> list[str | None]:
         """This stage, and those after it."""
@@ -64,21 +68,24 @@ class CompileJudge:
         front = None if self._in_front else self._front(program, self._patience)
         return front.stages[-1].stage if front and front.cut_off and front.device_stages else None
 
-    def glance(self, program: Program, scaled: bool) -> Hunch:
+    def glance(self, program: Program, base: Program, scaled: bool) -> Hunch:
         if self.symptom.kind not in (Kind.TIME, Kind.MEMORY):
             return Hunch.LIKELY if self.test(program) else Hunch.NO
         if self._in_front or not self._passing_weight:  # not every toolchain weighs code
-            return self._glimpse(program, scaled)
+            return self._in_miniature(program, base, scaled) or self._glimpse(program, scaled)
         front = self._front(program, self._patience)
         if not front.finished:
             return Hunch.NO
         weight = _weight(front)
         if weight >= _SAME_WEIGHT * self._passing_weight:
             return Hunch.LIKELY if weight <= _MOST_GROWTH * self._passing_weight else Hunch.NO
+        if weight >= _weight(self._front(base, self._patience)) > 0:
+            return Hunch.LIKELY
         return Hunch.NO if weight <= self._failing_weight else Hunch.DOUBTFUL
 
-    def test(self, program: Program) -> bool:
-        return self._differs(program, self.measure(program, self.symptom.margin), fresh=False)
+    def test(self, program: Program, with_spare: bool = False) -> bool:
+        margin = self._spare_margin if with_spare else self.symptom.margin
+        return self._differs(program, self.measure(program, margin), fresh=False)
 
     def confirm(self, program: Program) -> Measurement:
         """With half the margin, as it runs alone."""
@@ -108,6 +115,10 @@ class CompileJudge:
         if shows and margin == symptom.margin and not compiler:
             self.test_seconds = max(outcome.wall, outcome.cpu)
         return Measurement(shows, outcome.ending, seconds, memory, registers, spills, outcome.message)
+
+    @property
+    def _spare_margin(self) -> float:
+        return self.symptom.margin * (_SPARE if self.symptom.kind == Kind.TIME else 1)
 
     @property
     def _host(self) -> bool:
@@ -163,10 +174,28 @@ class CompileJudge:
         stage = self.symptom.stage or ""
         cost = outcome.cpu_of(stage) if self.symptom.kind == Kind.TIME else outcome.memory_of(stage)
         if cost >= bar:
-            self._passing_weight = min(self._passing_weight, weight)
+            if self._passing_weight == UNLIMITED or bar >= self.symptom.threshold * self._spare_margin:
+                self._passing_weight = min(self._passing_weight, weight)
         elif outcome.finished and self.symptom.gradual and weight < _SAME_WEIGHT * self._passing_weight < UNLIMITED:
             # Twice the code seldom costs more than four times as much.
             self._failing_weight = max(self._failing_weight, weight * min(2, (bar / max(cost, 0.01)) ** 0.5))
+
+    def _in_miniature(self, program: Program, base: Program, scaled: bool) -> Hunch | None:
+        """Where the stage that makes the code is the slow one, what an edit takes away shows at small sizes too."""
+        if not (self._weighs_miniatures and self.symptom.gradual and self._in_front):
+            return None
+        cpu = 1 + _GLIMPSE * self._bench.lab.options.slow_time
+        before = self._bench.miniature(base, cpu)
+        if not (before.finished and _weight(before)):
+            self._weighs_miniatures = before.ending in (Ending.CANCELLED, Ending.REJECTED)
+            return None
+        after = self._bench.miniature(program, cpu)
+        if not after.finished:
+            return Hunch.NO if after.ending == Ending.REJECTED else None
+        share = _weight(after) / _weight(before)
+        if share >= _SAME_MINIATURE:
+            return Hunch.UNSURE if scaled else Hunch.LIKELY
+        return Hunch.NO if share < _HOLLOW_MINIATURE else Hunch.DOUBTFUL
 
     def _glimpse(self, program: Program, scaled: bool) -> Hunch:
         """Most edits that spoil a case make it compile at once, so a case that is still running is likely whole."""
@@ -195,10 +224,10 @@ class ScriptJudge:
     def __init__(self, bench: Bench, script: str, file_name: str, must_compile: bool) -> None:
         self._bench, self._script, self._file_name, self._must_compile = bench, script, file_name, must_compile
 
-    def glance(self, program: Program, scaled: bool) -> Hunch:
+    def glance(self, program: Program, base: Program, scaled: bool) -> Hunch:
         return Hunch.LIKELY if self.confirm(program).shows and self._compiles(program) else Hunch.NO
 
-    def test(self, program: Program) -> bool:
+    def test(self, program: Program, with_spare: bool = False) -> bool:
         return all(self.confirm(program).shows for _ in range(2)) and self._compiles(program)
 
     def confirm(self, program: Program) -> Measurement:

@@ -35,7 +35,7 @@ class Symptom(Struct, frozen=True):
     signature: str = ""  # of a crash
     other_version: str | None = None  # a toolkit that must not show it
     gap: int = 0  # with another toolkit: how many registers or bytes of spills fewer it must need
-    gradual: bool = False  # the cost grows with the amount of code
+    gradual: bool = False  # the cost grows with the amount of code that the compiler makes
 
 
 class Measurement(Struct, frozen=True):

@@ -19,8 +19,8 @@ from unstick.reduction import command, evidence, symptoms
 from unstick.reduction.bench import Bench, open_lab
 from unstick.reduction.folding import fold
 from unstick.reduction.judges import CompileJudge, Judge, ScriptJudge
-from unstick.reduction.passes import ptx
-from unstick.reduction.passes.order import in_order
+from unstick.reduction.passes import bounds, ptx
+from unstick.reduction.passes.order import at_the_end, in_order
 from unstick.reduction.passes.step import Pass, Step
 from unstick.reduction.privacy import audit
 from unstick.reduction.privacy.disguise import Disguise
@@ -52,6 +52,7 @@ _CONFIRMATIONS = {Kind.TIME: 2, Kind.MEMORY: 2}  # the other tests are cheap or 
 _CLOSING_TESTS = 4.5  # the one under way, the last drafts, and the confirmations
 _REPORT_SHARE, _LONGEST_REPORT = 0.17, 90
 _FEW_SLOTS = 4
+_GROWTH = 1.5
 _WRITING_SECONDS = 2
 
 
@@ -120,7 +121,10 @@ class _Reduction:
         hiding = Pass("anonymising", self._hiding_steps, together=True, shrinks=False, patience=8, tidy=bytes)
         if not state.exhausted:
             chosen = in_order(self._recipe.is_ptx, with_flags=not self._wish.script)
-            state.exhausted = search.run([hiding, *chosen], lambda: lab.time_left < self._closing_time(search))
+            state.exhausted = all(
+                search.run(passes, lambda: lab.time_left < self._closing_time(search))
+                for passes in ([hiding, *chosen], at_the_end(self._recipe.is_ptx))
+            )
             self._store.save(state)
         self._show("looking for names that are left")
         settle_names(self._bench, self._disguise, search.best)
@@ -200,14 +204,18 @@ class _Reduction:
         self._lab.options.progress(f"{size:,} bytes, {trials:,} trials: {activity}")
 
     def _finalists(self) -> Iterator[tuple[Program, dict[bytes, bytes]]]:
-        """The best with its aliases counted afresh; and should that fail, ever earlier files."""
+        """The best with its aliases counted afresh; and should that fail, the same larger, then ever earlier files."""
         adopted, disguise = self._state.adopted, self._disguise
-        for program in dict.fromkeys(adopted[max(-len(adopted), -back)] for back in (1, 2, 4, 8, 16)):
+        is_timed = self._state.target.symptom.kind == Kind.TIME
+        best, *earlier = dict.fromkeys(adopted[max(-len(adopted), -back)] for back in (1, 2, 4, 8, 16))
+        # Busy cores add to CPU time, so a file that passed beside other trials can fall just short alone.
+        larger = [replace(it, text=disguise.hidden(it.text)) for it in bounds.grown(best, [_GROWTH] * is_timed)]
+        for program in (best, *larger, *earlier):
             if self._bench.lab.over:
                 return
             text, originals = disguise.renumbered(program.text)
             yield replace(program, text=text), originals
-            if self._state.target.symptom.kind != Kind.TIME:  # a time that falls short is no matter of names
+            if not is_timed:  # a time that falls short is no matter of names
                 yield program, {alias: original for original, alias in disguise.aliases.names.items()}
 
     def _confirmed(self, program: Program) -> list[Measurement]:

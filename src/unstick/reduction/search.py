@@ -1,25 +1,29 @@
 """The one engine. Passes only propose; it keeps every slot busy with their drafts, and piles up those that hold.
 
+A test of a slow compile is slow. So edits that look harmless at a glance are piled up as drafts, one test of the last
+vouches for them all, and where that fails a bisection finds the draft that went wrong. Only a file that has passed
+the test becomes the best.
+
 No attempt waits for another. One that wins after the file has changed is made again, with the other late winners.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import NamedTuple, Protocol
 
+from unstick.reduction.chain import Chain
 from unstick.reduction.judges import Hunch, Judge
 from unstick.reduction.passes.step import Pass
-from unstick.reduction.pile import Pile
 from unstick.reduction.records import Program
-from unstick.reduction.sweep import Draft, Move, Place, Sweep
+from unstick.reduction.rounds import Proposal, Rounds, Verdict
+from unstick.reduction.sweep import Draft, Move
 
-_FIRST_WIDTH, _WIDENING = 8, 4  # how many failures a pass is allowed in the first round, and then how many times more
+_FIRST_WIDTH = 8
 _SMALL = 4096  # bytes; under this, the first round spends no test on a doubtful edit
-_LARGE_CUT, _CRUMB = 0.9, 0.99
-_DRAFTING = 3  # how many times as long as a test takes
+_LARGE_CUT = 0.9
+_DRAFTING = 6  # how much work is piled up before it is tested, in tests
 _MOST_MERGED = 32
 
 
@@ -30,12 +34,15 @@ class Workers(Protocol):
 
 
 class _Attempt(NamedTuple):
-    """Without a sweep it merges late winners. Without drafts it tests its base."""
+    """Without a proposal it merges late winners. Without drafts it tests its base."""
 
     base: Program
     drafts: tuple[Draft, ...] = ()
-    sweep: Sweep | None = None
-    place: Place = Place(0, 0)
+    proposal: Proposal | None = None
+
+    @property
+    def program(self) -> Program:
+        return self.drafts[-1].program if self.drafts else self.base
 
 
 class Search:
@@ -50,158 +57,165 @@ class Search:
     ) -> None:
         """`start` has passed the test, which takes about `test_seconds`."""
         self.test_seconds = test_seconds
-        self._judge, self._workers, self._progress = judge, workers, progress
-        self._pile = Pile(start, adopt)
-        self._running: dict[Future[bool | None], _Attempt] = {}
-        self._sweeps: list[Sweep] = []
-        self._tried: set[Move] = set()  # in this round
-        self._late: list[Move] = []
-        self._merged_at_once = _MOST_MERGED
-        self._thrifty = self._needs_a_round = False
+        self._judge, self._workers, self._adopt, self._progress = judge, workers, adopt, progress
+        self._pile = Chain(start)  # judged by the test
+        self._merge = Chain(start)  # late winners on top of the pile, judged by a glance
+        self._late: list[Draft] = []
+        self._proven: set[Move] = set()  # each has passed the test by itself
+        self._rounds = Rounds((), 0)
+        self._running: dict[Future[Verdict], _Attempt] = {}
+        self._untested_since = 0.0
+        self._is_thrifty = False
 
     @property
     def best(self) -> Program:
-        return self._pile.best
+        return self._pile.base
 
     def run(self, passes: Sequence[Pass], time_is_up: Callable[[], bool]) -> bool:
         """Returns whether nothing is left to try."""
-        width = max(_FIRST_WIDTH, self._workers.slots)
-        self._late.clear()
-        self._begin_round(passes, width, thrifty=len(self.best.text) < _SMALL)
+        slots = self._workers.slots
+        self._rounds = Rounds(passes, max(_FIRST_WIDTH, slots))
+        self._late, self._merge = [], Chain(self.best)
+        self._is_thrifty = len(self.best.text) < _SMALL
+        closing = False
         with self._workers.threads() as pool:
-            while not time_is_up():
-                if len(self._running) == self._workers.slots:
-                    self._collect(pool)
-                elif attempt := self._due_check() or self._merge() or self._fresh():
-                    self._start(attempt, pool)
-                elif self._needs_a_round:
-                    width *= _WIDENING
-                    self._begin_round(passes, width, thrifty=False)
-                elif attempt := self._spare_check():
-                    self._start(attempt, pool)
+            while True:
+                closing = closing or time_is_up()
+                if len(self._running) < slots and (attempt := self._check() if closing else self._next()):
+                    self._progress(attempt.drafts[0].move.chosen.name if attempt.drafts else "testing")
+                    self._running[pool.submit(self._try, attempt, self._may_test(attempt))] = attempt
                 elif self._running:
-                    self._collect(pool)
+                    self._collect()
                 else:
-                    return True
-            while self._running or self._pile.drafts:
-                if not self._running:
-                    self._start(_Attempt(self._pile.top), pool)
-                self._collect(pool)
-        return False
+                    return not closing
 
-    def _begin_round(self, passes: Sequence[Pass], width: int, thrifty: bool) -> None:
-        self._judge.forget()
-        self._sweeps = [Sweep(chosen, width) for chosen in passes]
-        self._tried = {*self._late, *(draft.move for attempt in self._running.values() for draft in attempt.drafts)}
-        self._thrifty, self._needs_a_round = thrifty, False
+    def _next(self) -> _Attempt | None:
+        if self._pile.is_broken:
+            return self._check()
+        # Slots with nothing else to do test every draft, which saves a bisection its wait.
+        return self._due_check() or self._merging() or self._fresh() or self._check()
+
+    def _check(self) -> _Attempt | None:
+        drafts = self._pile.drafts
+        return self._first_idle(_Attempt(drafts[height - 1].program) for height in self._pile.undecided())
 
     def _due_check(self) -> _Attempt | None:
-        is_due = self._pile.drafts and self._pile.untested_seconds >= _DRAFTING * self.test_seconds
-        return _Attempt(self._pile.top) if is_due and all(it.drafts for it in self._running.values()) else None
+        slots = self._workers.slots
+        is_due = (time.monotonic() - self._untested_since) * max(2, slots) >= _DRAFTING * self.test_seconds
+        has_room = sum(not it.drafts for it in self._running.values()) < max(1, slots // 4)
+        if not (is_due and has_room and self._pile.drafts):
+            return None
+        self._untested_since = time.monotonic()
+        return self._first_idle([_Attempt(self._pile.top)])
 
-    def _spare_check(self) -> _Attempt | None:
-        """Slots with nothing else to do test every draft, which saves a bisection its wait."""
-        checks = (_Attempt(draft.program) for draft in reversed(self._pile.drafts))
-        return next((check for check in checks if check not in self._running.values()), None)
-
-    @property
-    def _is_merging(self) -> bool:
-        return any(attempt.drafts and not attempt.sweep for attempt in self._running.values())
-
-    def _merge(self) -> _Attempt | None:
-        drafts: list[Draft] = []
-        while self._late and len(drafts) < self._merged_at_once and not self._is_merging:
-            if draft := self._late.pop(0).made_in(drafts[-1].program if drafts else self._pile.top):
-                drafts.append(draft)
-        return _Attempt(self._pile.top, tuple(drafts)) if drafts else None
+    def _merging(self) -> _Attempt | None:
+        if not self._merge.drafts:
+            self._merge = Chain(self._pile.top)
+        merge = self._merge
+        while self._late and len(merge.drafts) < _MOST_MERGED and not merge.is_broken:
+            merge.drafts += filter(None, [self._late.pop(0).move.made_in(merge.top)])
+        if sum(bool(merge.height(it.program)) for it in self._running.values()) >= max(1, self._workers.slots // 2):
+            return None
+        return self._first_idle(_Attempt(merge.base, tuple(merge.drafts[:height])) for height in merge.undecided())
 
     def _fresh(self) -> _Attempt | None:
-        """From the first pass that has one to give."""
-        top, disproved = self._pile.top, self._pile.disproved
-        for sweep in list(self._sweeps):
-            if sweep.running >= sweep.failures_left:
-                self._needs_a_round |= not sweep.running
-            elif proposal := sweep.propose(top, lambda move: move in self._tried or move in disproved):
-                draft, place = proposal
-                self._tried.add(draft.move)
-                sweep.running += 1
-                return _Attempt(top, (draft,), sweep, place)
-            if not sweep.running:
-                self._sweeps.remove(sweep)
-        return None
-
-    def _start(self, attempt: _Attempt, pool: Executor) -> None:
-        self._progress(attempt.drafts[0].move.chosen.name if attempt.drafts else "testing")
-        self._running[pool.submit(self._try, attempt, self._thrifty)] = attempt
-
-    def _try(self, attempt: _Attempt, thrifty: bool) -> bool | None:
-        """None for a failure; otherwise whether it has passed the test itself."""
-        if not attempt.drafts:
-            return self._test(attempt.base) or None
-        program, passes = attempt.drafts[-1].program, [draft.move.chosen for draft in attempt.drafts]
-        large_cut = _SMALL < len(program.text) < _LARGE_CUT * len(attempt.base.text)
-        hunch = self._judge.glance(program, large_cut or any(chosen.scales for chosen in passes))
-        if hunch == Hunch.DOUBTFUL and thrifty and all(chosen.shrinks for chosen in passes):
-            self._needs_a_round = True
+        slots, number = self._workers.slots, self._rounds.number
+        # Any of them may turn into a slow test, which a merge must not have to wait for.
+        if sum(bool(it.proposal) for it in self._running.values()) >= slots - slots // 8:
             return None
-        if hunch in (Hunch.DOUBTFUL, Hunch.UNSURE) or (hunch == Hunch.LIKELY and any(it.unseen for it in passes)):
-            return self._test(program) or None
-        return False if hunch == Hunch.LIKELY else None
+        proposal = self._rounds.propose(self._pile.top, may_begin=not self._merge.drafts)
+        if self._rounds.number != number:
+            self._judge.forget()
+        return proposal and _Attempt(proposal.base, (proposal.draft,), proposal)
 
-    def _test(self, program: Program) -> bool:
+    def _first_idle(self, attempts: Iterable[_Attempt]) -> _Attempt | None:
+        def is_running(attempt: _Attempt) -> bool:
+            return any(it.program is attempt.program and (attempt.drafts or not it.drafts) for it in running)
+
+        running = self._running.values()
+        return next((attempt for attempt in attempts if not is_running(attempt)), None)
+
+    def _may_test(self, attempt: _Attempt) -> bool:
+        """Whether it is worth a test even if it is doubtful."""
+        if not attempt.proposal:
+            return any(draft.move in self._proven for draft in attempt.drafts)
+        return not (self._is_thrifty and self._rounds.number == 1 and attempt.drafts[0].move.chosen.shrinks)
+
+    def _try(self, attempt: _Attempt, may_test: bool) -> Verdict:
+        program, passes = attempt.program, [draft.move.chosen for draft in attempt.drafts]
+        if not passes:
+            return self._test(program)
+        large_cut = _SMALL < len(program.text) < _LARGE_CUT * len(attempt.base.text)
+        hunch = self._judge.glance(program, attempt.base, large_cut or any(chosen.scales for chosen in passes))
+        if hunch == Hunch.DOUBTFUL:
+            return self._test(program, any(chosen.shrinks for chosen in passes)) if may_test else Verdict.PUT_OFF
+        if hunch == Hunch.NO:
+            return Verdict.NO
+        return Verdict.LIKELY if hunch == Hunch.LIKELY and not any(it.unseen for it in passes) else self._test(program)
+
+    def _test(self, program: Program, with_spare: bool = False) -> Verdict:
         started = time.monotonic()
-        passed = self._judge.test(program)
-        if passed:
-            self.test_seconds = (self.test_seconds + time.monotonic() - started) / 2
-        return passed
+        if not self._judge.test(program, with_spare):
+            return Verdict.FAILED
+        self.test_seconds = (self.test_seconds + time.monotonic() - started) / 2
+        return Verdict.PASSED
 
-    def _collect(self, pool: Executor) -> None:
+    def _collect(self) -> None:
         wait(self._running, return_when=FIRST_COMPLETED)
         future = next(future for future in self._running if future.done())
-        attempt, tested = self._running.pop(future), future.result()
-        if attempt.sweep:
-            attempt.sweep.running -= 1
-        if not attempt.drafts:
-            self._settle(attempt.base, bool(tested), pool)
-        elif tested is None:
-            self._refuse(attempt)
-        else:
-            self._accept(attempt, tested)
+        attempt, verdict = self._running.pop(future), future.result()
+        if attempt.proposal:
+            self._rounds.judged(attempt.proposal, verdict, self._pile.top)
+            self._settle_proposal(attempt, verdict)
+        elif attempt.drafts:
+            self._settle_merge(attempt.program, verdict)
+        if verdict == Verdict.PASSED or not attempt.drafts:
+            self._settle_pile(attempt, verdict)
+        if self._pile.is_broken or self._merge.base is not self._pile.top:
+            self._late += self._merge.cut(0)
 
-    def _settle(self, program: Program, passed: bool, pool: Executor) -> None:
-        if not (height := self._pile.height(program)):
-            return
-        if passed:
-            self._pile.vouch(height)
-        else:
-            self._late[:0] = self._pile.bisect(height, partial(pool.map, self._test), self._workers.slots)
-            self._needs_a_round = True
+    def _settle_proposal(self, attempt: _Attempt, verdict: Verdict) -> None:
+        if verdict == Verdict.PASSED:
+            self._proven.add(attempt.drafts[0].move)
+        is_free = verdict == Verdict.PASSED or not (self._pile.is_broken or self._merge.drafts)
+        if verdict.holds and attempt.base is self._pile.top and is_free:
+            self._add(attempt.drafts)
+        elif verdict.holds:
+            self._late += attempt.drafts
 
-    def _refuse(self, attempt: _Attempt) -> None:
-        self._needs_a_round |= attempt.base is not self._pile.top
-        if attempt.sweep:
-            attempt.sweep.failures_left -= 1
-        elif len(attempt.drafts) > 1:
-            self._late[:0] = [draft.move for draft in attempt.drafts]
-            self._merged_at_once = len(attempt.drafts) // 2
+    def _settle_merge(self, program: Program, verdict: Verdict) -> None:
+        if height := self._merge.height(program):
+            if verdict.holds:
+                self._add(self._merge.hold(height))
+            else:
+                self._late[:0] = self._merge.fail(height)
+            self._merge.take_culprit()
 
-    def _accept(self, attempt: _Attempt, tested: bool) -> None:
-        pile, moves = self._pile, [draft.move for draft in attempt.drafts]
-        self._needs_a_round = True
-        if sweep := attempt.sweep:
-            sweep.place = attempt.place
-            # Crumbs must not keep the other passes waiting.
-            is_crumb = len(attempt.drafts[0].program.text) > _CRUMB * len(attempt.base.text)
-            sweep.failures_left -= sweep.chosen.shrinks and is_crumb
-        else:
-            self._merged_at_once = min(2 * self._merged_at_once, _MOST_MERGED)
-        height = pile.height(attempt.base)
-        if tested and height is not None:  # a test costs more than making the drafts beside it again
-            self._late += pile.cut(height)
-        elif attempt.base is not pile.top or self._is_merging:
-            self._late += moves
-            return
-        pile.add(attempt.drafts)
-        self._tried.difference_update(moves)
-        if tested:
-            pile.vouch(len(pile.drafts))
+    def _settle_pile(self, attempt: _Attempt, verdict: Verdict) -> None:
+        pile, program = self._pile, attempt.program
+        if height := pile.height(program):
+            if verdict.holds:
+                pile.hold(height)
+                self._adopt(program)
+            else:
+                self._make_again(pile.fail(height))
+        elif verdict.holds and len(program.text) < len(pile.top.text) and program.flags == pile.base.flags:
+            # A test costs more than making the drafts beside it again.
+            self._make_again(pile.cut(pile.height(attempt.base) or 0))
+            self._late = [draft for draft in self._late if draft not in attempt.drafts]
+            self._pile = Chain(program)
+            self._rounds.made(attempt.drafts)
+            self._adopt(program)
+        for culprit in self._pile.take_culprit():
+            self._rounds.unmade([culprit])
+            self._rounds.disprove(culprit.move, self.best)
+
+    def _add(self, drafts: Sequence[Draft]) -> None:
+        if not self._pile.drafts:
+            self._untested_since = time.monotonic()
+        self._pile.drafts += drafts
+        self._rounds.made(drafts)
+
+    def _make_again(self, drafts: list[Draft]) -> None:
+        self._late[:0] = drafts
+        self._rounds.unmade(drafts)

@@ -1,6 +1,6 @@
 """Finds the smallest slice that shows the symptom, anonymous from the first if it can be."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,11 +9,9 @@ from unstick.reduction.judges import CompileJudge, Judge
 from unstick.reduction.passes import bounds
 from unstick.reduction.privacy.disguise import Disguise
 from unstick.reduction.records import Flag, Kind, Program, Symptom
-from unstick.reduction.tokens import edited
 from unstick.trials.records import Ending
 
 _NEAR = 0.3  # of the threshold: the cause is there, at too small a size
-_SIZES_TRIED = 2
 _SAFETY = 0.9
 
 
@@ -63,16 +61,7 @@ def find_start(judge: Judge, disguise: Disguise, texts: Iterable[bytes], flags: 
 def _strengthened(judge: CompileJudge, miss: _Miss) -> Program | None:
     """The case at a larger size, or else the test with a smaller margin."""
     judge.symptom = miss.symptom
-    if larger := next(filter(judge.test, _grown(miss.program)), None):
+    if larger := next(filter(judge.test, bounds.grown(miss.program, (2, 4))), None):
         return larger
     judge.symptom = replace(miss.symptom, margin=_SAFETY * miss.cost / miss.symptom.threshold)
     return miss.program if judge.symptom.margin > 1 and judge.test(miss.program) else None
-
-
-def _grown(program: Program) -> Iterator[Program]:
-    sizes = bounds.sizes(program.text)
-    ranked = sorted(sizes, key=lambda size: (not size.is_template_argument, -size.value))
-    for chosen in list({size.value: size for size in ranked}.values())[:_SIZES_TRIED]:
-        alike = [size for size in sizes if size.value == chosen.value]
-        for factor in (2, 4):
-            yield replace(program, text=edited(program.text, (size.times(factor) for size in alike)))

@@ -70,7 +70,7 @@ def find_target(lab: Lab, wish: Wish) -> Target:
     in_worst = (it for it in findings if worst and it.kernel and names.template(it.kernel) == worst.name)
     finding = next(in_worst, findings[0] if findings else None)
     baseline, other = case.baseline, other_version(wish)
-    gradual = bool(finding and finding.cause not in _SUDDEN)
+    gradual = bool(finding and finding.cause not in _SUDDEN and not any(it.in_front_end for it in case.suspects))
     largest = max(baseline.device_stages, key=lambda cost: cost.memory, default=None)
     too_large = largest and (largest.memory > options.slow_memory or baseline.ending == Ending.OUT_OF_MEMORY)
     if baseline.ending == Ending.CRASHED:

@@ -3,7 +3,10 @@
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from unstick.reduction.passes.step import Pass, Step, labelled
 from unstick.reduction.records import Program
@@ -17,6 +20,7 @@ _SIZE = re.compile(
 )
 _RECURSION = re.compile(rb"(\w+)<(?:[\w:]+, )*\(?\w+ ?- ?[12]\b")
 _MINIATURE, _DEEPEST = 4, 32
+_SIZES_GROWN = 2
 
 
 class Size(NamedTuple):
@@ -47,6 +51,16 @@ def smallest(text: bytes) -> bytes:
     large = [size for size in sizes(text) if size.value > 2 * _MINIATURE]
     ranks = {value: _MINIATURE + at for at, value in enumerate(sorted({size.value for size in large}))}
     return edited(text, (edit(size.start, size.end, b"%d" % min(size.value, ranks[size.value])) for size in large))
+
+
+def grown(program: Program, factors: Sequence[float]) -> Iterator[Program]:
+    """With one of its likeliest sizes multiplied."""
+    found = sizes(program.text)
+    ranked = sorted(found, key=lambda size: (not size.is_template_argument, -size.value))
+    for value in list(dict.fromkeys(size.value for size in ranked))[:_SIZES_GROWN]:
+        for factor in factors:
+            edits = (size.times(factor) for size in found if size.value == value)
+            yield replace(program, text=edited(program.text, edits))
 
 
 def _steps(program: Program) -> list[Step]:

@@ -31,10 +31,14 @@ _SOURCE = (
     parameters.PARAMETERS,
     templates.TEMPLATES,
     expressions.EXPRESSIONS,
-    bounds.BOUNDS,
 )
 _PTX = (ptx.FUNCTIONS, ptx.INSTRUCTIONS)
 
 
 def in_order(is_ptx: bool, with_flags: bool) -> list[Pass]:
     return [*[flags.FLAGS] * with_flags, *(_PTX if is_ptx else _SOURCE)]
+
+
+def at_the_end(is_ptx: bool) -> list[Pass]:
+    """Lower sizes save no bytes, and would use up the cost that the other passes have to spare."""
+    return [] if is_ptx else [bounds.BOUNDS]
