@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`fix` and `reduce` on a case with slow trials: one job, every core, and every core through Dask.
+"""`fix` and `reduce` on cases with slow trials: one job, every core, and every core through Dask.
 
 A case is NAME or NAME:SIZE, and for `fix` may go on with +NAME for each further source of the command.
 """
@@ -8,13 +8,16 @@ import argparse
 import json
 import os
 import tempfile
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import distributed
 from cases import UNSTICK, lay_out, timed
 
-CASES = {"fix": "inline_tree+unroll_nest+template_instances+shapes/cub_comparator", "reduce": "inline_tree"}
+CASES = {
+    "fix": ["inline_tree+unroll_nest+template_instances+shapes/cub_comparator", "kinetics"],
+    "reduce": ["inline_tree", "unroll_nest"],
+}
 OPTIONS = {"fix": [], "reduce": ["--slow-time", "3s", "--allow-large", "--output", "repro"]}
 
 
@@ -33,21 +36,20 @@ def search(verb, case, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for verb, case in CASES.items():
-        parser.add_argument(f"--{verb}", default=case, metavar="CASE")
+    for verb, cases in CASES.items():
+        parser.add_argument(f"--{verb}", default=cases, nargs="*", metavar="CASE")
     parser.add_argument("--budget", default="15m")
     options = parser.parse_args()
     cores, budget = len(os.sched_getaffinity(0)), ["--budget", options.budget]
-    cases = {verb: getattr(options, verb) for verb in CASES}
+    runs = [(verb, case) for verb in CASES for case in getattr(options, verb)]
+    # The runs of one job are long, so they share the machine, with two idle cores for each.
+    with ThreadPoolExecutor(max(1, cores // 3)) as pool:
+        alone = list(pool.map(lambda run: search(*run, [*budget, "--jobs", "1"]), runs))
     local = {"n_workers": 2, "threads_per_worker": max(1, cores // 2), "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**local) as cluster, ThreadPoolExecutor(2 if cores > 4 else 1) as pool:
-        # With cores to spare, the long runs of one job go on beside the others, which can only slow those.
-        alone = {verb: pool.submit(search, verb, case, [*budget, "--jobs", "1"]) for verb, case in cases.items()}
-        ways = {"locally": ["--jobs", str(cores)], "through Dask": ["--scheduler", cluster.scheduler_address]}
-        wait(alone.values(), timeout=0 if cores > 4 else None)
-        seconds = {(verb, way): search(verb, cases[verb], budget + ways[way]) for verb in cases for way in ways}
-        for (verb, way), taken in seconds.items():
-            print(f"{verb} on {cores} cores {way}: {alone[verb].result() / taken:.1f} times faster than one job")
+    with distributed.LocalCluster(**local) as cluster:
+        for run, one_job in zip(runs, alone, strict=True):
+            for way in (["--jobs", str(cores)], ["--scheduler", cluster.scheduler_address]):
+                print(f"  {one_job / search(*run, budget + way):.1f} times faster on {cores} cores", flush=True)
 
 
 if __name__ == "__main__":

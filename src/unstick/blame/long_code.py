@@ -10,7 +10,7 @@ from unstick.blame.suspect import Suspect, kernel_reaching, located
 from unstick.source import hollowing
 from unstick.source.edits import Edit
 from unstick.source.lexing import NAME
-from unstick.source.scalars import Scalar, Scalars
+from unstick.source.scalars import Scalar, Scalars, scalars_of
 from unstick.source.syntax import Function, Project
 
 _LONG_BYTES = 12_000
@@ -54,7 +54,7 @@ def without_const(scalars: Scalars, scalar: Scalar) -> Edit:
 
 
 def _const_chain(function: Function, project: Project) -> Iterator[Suspect]:
-    scalars = Scalars(function)
+    scalars = scalars_of(function)
     depths = chained_constants(scalars)
     if (length := max(depths.values(), default=0)) < _LONG_CHAIN:
         return

@@ -10,7 +10,7 @@ from unstick.blame.long_code import chained_constants, without_const
 from unstick.blame.records import Cause
 from unstick.blame.suspect import Suspect
 from unstick.remedies.candidate import Candidate
-from unstick.source.scalars import Scalars
+from unstick.source.scalars import scalars_of
 from unstick.source.syntax import Project
 from unstick.trials.capture import Capture
 from unstick.trials.records import Change
@@ -19,7 +19,7 @@ from unstick.trials.records import Change
 def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
     if suspect.finding.cause != Cause.CONST_CHAIN or not suspect.function:
         return
-    scalars = Scalars(suspect.function)
+    scalars = scalars_of(suspect.function)
     chain = [name for name, depth in chained_constants(scalars).items() if depth > 1]
     safe = [name for name in chain if name in scalars.values_only]
 

@@ -17,7 +17,7 @@ from unstick.remedies.candidate import CONTRACTION, Candidate
 from unstick.source.edits import Edit
 from unstick.source.inlining import NOINLINE
 from unstick.source.lexing import NAME
-from unstick.source.scalars import MATHS, Scalars
+from unstick.source.scalars import MATHS, Scalars, scalars_of
 from unstick.source.syntax import Function, Project, descendants
 from unstick.trials.capture import Capture
 from unstick.trials.records import Change
@@ -32,7 +32,7 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
         return
     if project.dialect.is_opencl:  # the wrappers are templates
         return
-    scalars = Scalars(function)
+    scalars = scalars_of(function)
     seen = set()
     for with_division in (False, True):
         edits, wrapped, calls = wrap(function, scalars, with_division)

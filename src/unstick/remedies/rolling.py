@@ -18,8 +18,7 @@ from unstick.remedies.candidate import CONTRACTION, Candidate
 from unstick.remedies.rows import Row, Slot
 from unstick.remedies.value_arrays import ValueArrays, movable, unused_name
 from unstick.source.edits import Edit
-from unstick.source.lexing import tokens
-from unstick.source.scalars import Scalars, blocks, declared_scalar
+from unstick.source.scalars import Scalars, blocks, scalars_of
 from unstick.source.syntax import Project
 from unstick.trials.capture import Capture
 from unstick.trials.records import Change
@@ -42,7 +41,7 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
     function = suspect.function
     if not function or suspect.finding.cause not in (Cause.HUGE_FUNCTION, Cause.CONST_CHAIN):
         return
-    scalars = Scalars(function)
+    scalars = scalars_of(function)
     names = movable(scalars)
     block = max(blocks(function), key=lambda block: block.named_child_count)
     runs = [run for run in rows.runs(scalars, block, names) if _work(scalars, run) >= _LEAST_WORK]
@@ -67,7 +66,7 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
 
 
 def _work(scalars: Scalars, run: list[Row]) -> float:
-    return speed.work_of(tokens(scalars.source.code, *_span(run)))
+    return speed.work_of(scalars.tokens_between(*_span(run)))
 
 
 def _span(run: list[Row]) -> tuple[int, int]:
@@ -218,7 +217,7 @@ class _Roller:
             value = self._assigned(statement)
             if not value or any(start <= statement.start_byte < end for start, end in spans):
                 continue
-            listed = [token.text for token in tokens(self._source.code, value.start_byte, value.end_byte)]
+            listed = [token.text for token in self._scalars.tokens_between(value.start_byte, value.end_byte)]
             lead = 2 if listed[0] in (b"-", b"+") else 1
             signs, names = listed[lead::2], listed[lead + 1 :: 2]
             if (
@@ -270,7 +269,7 @@ class _Roller:
         return [b"const auto %s = [&%s](%s) {" % (name, array, parameters), *_indented(listed + body), b"};"]
 
     def _assigned(self, statement: Node) -> Node | None:
-        if scalar := declared_scalar(self._source, statement):
+        if scalar := self._scalars.by_statement.get(statement):
             return scalar.value
         first = (
             statement.named_children[0]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from unstick.source.lexing import NAME, Token, tokens
-from unstick.source.scalars import MATHS, Scalars, declared_scalar
+from unstick.source.scalars import MATHS, Scalars
 
 _LONGEST_ROW = 8  # statements
 _LEAST_ROWS, _LEAST_PER_SHAPE, _MOST_SHAPES = 24, 4, 48
@@ -75,7 +75,7 @@ def _temporaries(scalars: Scalars, statements: list[Node], movable: set[bytes]) 
     """Values that only the next few statements use, where that is the rule for their kind of statement."""
     kinds: dict[bytes, list[tuple[bytes, bool]]] = defaultdict(list)
     for at, statement in enumerate(statements):
-        if (scalar := declared_scalar(scalars.source, statement)) and scalar.name in movable:
+        if (scalar := scalars.by_statement.get(statement)) and scalar.name in movable:
             nearby = statements[min(at + _LONGEST_ROW - 2, len(statements) - 1)].end_byte
             brief = any(use.start < nearby for use in scalars.uses[scalar.name][-1:])
             kinds[_NUMBERS_AND_SIGNS.sub(b"", scalars.source.of(statement))].append((scalar.name, brief))
@@ -91,7 +91,7 @@ def _groups(scalars: Scalars, block: Node, temporaries: set[bytes]) -> list[list
             groups.append([])
             needed_until = 0
         groups[-1].append(statement)
-        if (scalar := declared_scalar(scalars.source, statement)) and scalar.name in temporaries:
+        if (scalar := scalars.by_statement.get(statement)) and scalar.name in temporaries:
             needed_until = max(needed_until, scalars.uses[scalar.name][-1].start)
     return groups
 
@@ -104,7 +104,7 @@ def _row(scalars: Scalars, statements: list[Node], movable: set[bytes], temporar
     items: list[tuple[bytes | Slot, bytes, bytes]] = []
     locals_: dict[bytes, int] = {}
     for statement in statements:
-        scalar = declared_scalar(source, statement)
+        scalar = scalars.by_statement.get(statement)
         start = statement.start_byte
         if scalar and scalar.name in movable:
             start = scalar.value.start_byte

@@ -1,5 +1,6 @@
 """Estimates of a kernel's speed from evidence, for when it cannot be run. docs/benchmarks.md has the calibration."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -27,12 +28,10 @@ _UNKNOWN_CALL = 20
 
 def work_of(tokens: Iterable[Token]) -> float:
     """About how many instructions these tokens run."""
-    work, before = 0.0, b""
-    for token in tokens:
-        is_call = token.text == b"(" and before[:1].isalpha() and not MATHS.fullmatch(before)
-        work += _UNKNOWN_CALL if is_call else weight_of(token.text)
-        before = token.text
-    return max(work, 1)
+    words = [token.text for token in tokens]
+    called = [before for before, word in itertools.pairwise(words) if word == b"(" and before[:1].isalpha()]
+    unknown = sum(not MATHS.fullmatch(name) for name in called)
+    return max(sum(map(weight_of, words)) + unknown * _UNKNOWN_CALL, 1)
 
 
 @cache

@@ -17,8 +17,8 @@ from unstick.remedies.candidate import CONTRACTION, Candidate
 from unstick.remedies.value_arrays import ValueArrays, movable
 from unstick.source.edits import Edit, merge
 from unstick.source.inlining import NOINLINE
-from unstick.source.lexing import NAME, tokens
-from unstick.source.scalars import Scalars, blocks, declared_scalar
+from unstick.source.lexing import NAME
+from unstick.source.scalars import Scalars, blocks, scalars_of
 from unstick.source.syntax import Project
 from unstick.trials.capture import Capture
 from unstick.trials.records import Change
@@ -32,7 +32,7 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
     function = suspect.function
     if not function or suspect.finding.cause != Cause.HUGE_FUNCTION or project.dialect.is_opencl:
         return
-    scalars = Scalars(function)
+    scalars = scalars_of(function)
     parts = divide(scalars)
     if len(parts) < 2:
         return
@@ -55,7 +55,7 @@ def divide(scalars: Scalars) -> list[list[Node]]:
     aim = max(_PART_WORK, speed.work_of(scalars.tokens) / _MOST_PARTS)
 
     def can_move(statement: Node) -> bool:
-        if scalar := declared_scalar(source, statement):
+        if scalar := scalars.by_statement.get(statement):
             return scalar.name in names
         is_statement = statement.type.endswith("_statement") and statement.type != "labeled_statement"
         return is_statement and not _JUMPS.intersection(NAME.findall(source.macros.reach(source.of(statement))))
@@ -70,13 +70,13 @@ def divide(scalars: Scalars) -> list[list[Node]]:
                 parts.append([])
                 work = 0
             parts[-1].append(statement)
-            work += speed.work_of(tokens(source.code, statement.start_byte, statement.end_byte))
+            work += speed.work_of(scalars.tokens_between(statement.start_byte, statement.end_byte))
     return [part for part in parts if len(part) >= _LEAST_STATEMENTS]
 
 
 def crossing(scalars: Scalars, part: list[Node]) -> list[bytes]:
     """The values that a part makes and later code uses."""
-    declared = (scalar for statement in part if (scalar := declared_scalar(scalars.source, statement)))
+    declared = (scalar for statement in part if (scalar := scalars.by_statement.get(statement)))
     return [it.name for it in declared if any(use.start > part[-1].end_byte for use in scalars.uses[it.name][-1:])]
 
 

@@ -1,8 +1,9 @@
 """The scalar variables of a function, and how they are used. Generated code is little else."""
 
+import bisect
 import re
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -63,15 +64,20 @@ class Scalars:
         self.source = function.source
         self.function = function
         found = [declared_scalar(self.source, node) for block in blocks(function) for node in block.named_children]
+        self.by_statement = {scalar.statement: scalar for scalar in found if scalar}
         self.declared: dict[bytes, Scalar] = {}
         self._redeclared: set[bytes] = set()
-        for scalar in sorted(filter(None, found), key=lambda scalar: scalar.statement.start_byte):
+        for scalar in sorted(self.by_statement.values(), key=lambda scalar: scalar.statement.start_byte):
             if self.declared.setdefault(scalar.name, scalar) is not scalar:
                 self._redeclared.add(scalar.name)
 
     @cached_property
     def tokens(self) -> list[Token]:
         return list(tokens(self.source.code, self.function.body.start_byte, self.function.body.end_byte))
+
+    def tokens_between(self, start: int, end: int) -> list[Token]:
+        first, last = (bisect.bisect_left(self.tokens, at, key=lambda token: token.start) for at in (start, end))
+        return self.tokens[first:last]
 
     @cached_property
     def uses(self) -> dict[bytes, list[Token]]:
@@ -137,6 +143,12 @@ class Scalars:
             name = function.name.encode()
             by_value[name] = by_value.get(name, True) and b"&" not in self.source.of(function.declarator)
         return by_value
+
+
+@lru_cache(maxsize=2)
+def scalars_of(function: Function) -> Scalars:
+    """Blame and several remedies ask about the same function, and a generated one takes a second to read."""
+    return Scalars(function)
 
 
 def _is_copied(before: list[Token]) -> bool:
