@@ -23,7 +23,7 @@ class Chain:
     def height(self, program: Program) -> int | None:
         """How many drafts lead up to it, if it is still in the chain."""
         programs = [self.base, *(draft.program for draft in self.drafts)]
-        return next((at for at, other in enumerate(programs) if other is program), None)
+        return programs.index(program) if program in programs else None
 
     def undecided(self) -> Iterator[int]:
         """Heights, those first whose verdict would tell most."""

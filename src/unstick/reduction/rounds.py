@@ -57,7 +57,7 @@ class Rounds:
         base, (program, move), sweep, place = proposal
         self._running.discard(move)
         sweep.running -= 1
-        self._needs_another |= base is not top or verdict not in (Verdict.NO, Verdict.FAILED)
+        self._needs_another |= base != top or verdict not in (Verdict.NO, Verdict.FAILED)
         if verdict.holds:
             sweep.place = place
             # Crumbs must not keep the other passes waiting.
@@ -78,6 +78,8 @@ class Rounds:
         self._needs_another |= bool(drafts)
 
     def disprove(self, move: Move, base: Program) -> None:
+        """`base` has passed the test."""
+        self._dropped.discard(base)
         self._failed[move] = base
 
     def _from_sweeps(self, top: Program) -> Proposal | None:
@@ -85,7 +87,7 @@ class Rounds:
 
         def is_spent(move: Move) -> bool:
             has_failed = move in self._failed and self._failed[move] not in self._dropped
-            return has_failed or move in self._tried or self._refused.get(move) is top
+            return has_failed or move in self._tried or self._refused.get(move) == top
 
         for sweep in list(self._sweeps):
             if sweep.running >= sweep.failures_left:

@@ -7,6 +7,7 @@ the test becomes the best.
 No attempt waits for another. One that wins after the file has changed is made again, with the other late winners.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
@@ -66,6 +67,8 @@ class Search:
         self._running: dict[Future[Verdict], _Attempt] = {}
         self._untested_since = 0.0
         self._is_thrifty = False
+        # Even in a thrifty round a few slots test doubtful edits, which teaches the judge how much code is enough.
+        self._early_tests = threading.Semaphore(workers.slots // 4)
 
     @property
     def best(self) -> Program:
@@ -124,13 +127,13 @@ class Search:
         if sum(bool(it.proposal) for it in self._running.values()) >= slots - slots // 8:
             return None
         proposal = self._rounds.propose(self._pile.top, may_begin=not self._merge.drafts)
-        if self._rounds.number != number:
+        if 0 < number < self._rounds.number:
             self._judge.forget()
         return proposal and _Attempt(proposal.base, (proposal.draft,), proposal)
 
     def _first_idle(self, attempts: Iterable[_Attempt]) -> _Attempt | None:
         def is_running(attempt: _Attempt) -> bool:
-            return any(it.program is attempt.program and (attempt.drafts or not it.drafts) for it in running)
+            return any(it.program == attempt.program and (attempt.drafts or not it.drafts) for it in running)
 
         running = self._running.values()
         return next((attempt for attempt in attempts if not is_running(attempt)), None)
@@ -148,10 +151,21 @@ class Search:
         large_cut = _SMALL < len(program.text) < _LARGE_CUT * len(attempt.base.text)
         hunch = self._judge.glance(program, attempt.base, large_cut or any(chosen.scales for chosen in passes))
         if hunch == Hunch.DOUBTFUL:
-            return self._test(program, any(chosen.shrinks for chosen in passes)) if may_test else Verdict.PUT_OFF
+            return self._test_doubtful(attempt, may_test)
         if hunch == Hunch.NO:
             return Verdict.NO
-        return Verdict.LIKELY if hunch == Hunch.LIKELY and not any(it.unseen for it in passes) else self._test(program)
+        # Each edit of a merge has had its test, if it needed one.
+        needs_test = attempt.proposal and (hunch == Hunch.UNSURE or passes[0].unseen)
+        return self._test(program) if needs_test else Verdict.LIKELY
+
+    def _test_doubtful(self, attempt: _Attempt, may_test: bool) -> Verdict:
+        is_early = not may_test and bool(attempt.proposal) and self._early_tests.acquire(blocking=False)
+        if not (may_test or is_early):
+            return Verdict.PUT_OFF
+        verdict = self._test(attempt.program, with_spare=any(draft.move.chosen.shrinks for draft in attempt.drafts))
+        if is_early:
+            self._early_tests.release()
+        return verdict
 
     def _test(self, program: Program, with_spare: bool = False) -> Verdict:
         started = time.monotonic()
@@ -171,14 +185,14 @@ class Search:
             self._settle_merge(attempt.program, verdict)
         if verdict == Verdict.PASSED or not attempt.drafts:
             self._settle_pile(attempt, verdict)
-        if self._pile.is_broken or self._merge.base is not self._pile.top:
+        if self._pile.is_broken or self._merge.base != self._pile.top:
             self._late += self._merge.cut(0)
 
     def _settle_proposal(self, attempt: _Attempt, verdict: Verdict) -> None:
         if verdict == Verdict.PASSED:
             self._proven.add(attempt.drafts[0].move)
         is_free = verdict == Verdict.PASSED or not (self._pile.is_broken or self._merge.drafts)
-        if verdict.holds and attempt.base is self._pile.top and is_free:
+        if verdict.holds and attempt.base == self._pile.top and is_free:
             self._add(attempt.drafts)
         elif verdict.holds:
             self._late += attempt.drafts
