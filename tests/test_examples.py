@@ -117,3 +117,11 @@ def test_several_slow_sources_get_one_patch(project):
     assert "noinline" in report["best"]["patch"] and "+#pragma unroll" in report["best"]["patch"]
     assert all(it["flags"].count("-Ofc") + bool(it["patch"]) <= 1 for it in report["alternatives"])
     assert len({it["title"] for it in report["tried"]}) == len(report["tried"])
+
+
+def test_contests_that_begin_before_the_verdict_give_one_patch_too(project):
+    # No flag reaches the front end, so the contest that was foreseen for the first source has too few candidates.
+    copy_examples(project, "big_initialiser.cu", "inline_tree.cu")
+    report = api.fix([*COMPILE, "-c", "big_initialiser.cu", "inline_tree.cu"], slow_time=3, jobs=5)
+    assert report.best.confirmed and not report.best.flags
+    assert "Histogram() {}" in report.best.patch and "noinline" in report.best.patch

@@ -71,6 +71,12 @@ def test_flags_go_but_for_the_standard():
     assert flags.FLAGS.apply(program, flags.FLAGS.steps(program)).flags == (("-std=c++17",),)
 
 
+def test_a_file_that_falls_short_grows_by_its_template_argument_first():
+    text = b"for (int i = 0; i < 40; i++) for (int j = 0; j < 40; j++) walk<8>(i, j);"
+    larger = [program.text for program in bounds.grown(Program(text), [1.5])]
+    assert larger == [text.replace(b"<8>", b"<12>"), text.replace(b"40", b"60")]
+
+
 def test_layout_is_one_statement_a_line():
     text = b"struct S{int a[2]={1,2};};void f(){for(int i=0;i<2;i++){g([&]{h();});}"
     text += b"\n#pragma unroll\nif (a) b(); else c();}"

@@ -2,14 +2,18 @@
 
 import random
 from concurrent.futures import Executor, Future
+from functools import partial
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from unstick.reduction.chain import Chain
 from unstick.reduction.judges import Hunch
 from unstick.reduction.passes.step import Pass, labelled
 from unstick.reduction.records import Program
 from unstick.reduction.search import Search
+from unstick.reduction.sweep import Draft, Move
 from unstick.reduction.tokens import edit
 
 
@@ -63,18 +67,22 @@ class Judge:
         pass
 
 
+def numbered(count):
+    return Program(b"".join(b"%d\n" % number for number in range(count)))
+
+
 def search(judge, count, slots=2, test_seconds=1e9, time_is_up=lambda: False, chosen=LINES):
     adopted = []
-    start = Program(b"".join(b"%d\n" % number for number in range(count)))
-    engine = Search(judge, Workers(slots), start, test_seconds, adopted.append, lambda message: None)
+    engine = Search(judge, Workers(slots), numbered(count), test_seconds, adopted.append, lambda message: None)
     return engine, adopted, engine.run([chosen], time_is_up)
 
 
 needed_lines = st.sets(st.integers(0, 39), min_size=1, max_size=6)
+slot_counts = st.sampled_from([1, 2, 3, 5, 16])
 shares = st.sampled_from([0, 0.1, 0.5])
 
 
-@given(needed_lines, st.integers(), shares, shares, st.integers(1, 5), st.sampled_from([0, 1e9]))
+@given(needed_lines, st.integers(), shares, shares, slot_counts, st.sampled_from([0, 1e9]))
 def test_only_a_file_that_passed_the_test_is_adopted(needed, seed, delusion, noise, slots, test_seconds):
     judge = Judge(needed, seed, delusion, noise)
     engine, adopted, _ = search(judge, 40, slots, test_seconds)
@@ -83,7 +91,7 @@ def test_only_a_file_that_passed_the_test_is_adopted(needed, seed, delusion, noi
     assert adopted == sorted(adopted, key=lambda program: -len(program.text))
 
 
-@given(needed_lines, st.integers(), shares, st.integers(1, 5))
+@given(needed_lines, st.integers(), shares, slot_counts)
 def test_wrong_hunches_do_not_keep_the_search_from_the_smallest_file(needed, seed, delusion, slots):
     engine, _, exhausted = search(Judge(needed, seed, delusion), 40, slots)
     assert exhausted
@@ -110,3 +118,51 @@ def test_winners_found_side_by_side_are_all_kept():
     for slots, judge in judges.items():
         assert search(judge, 200, slots, chosen=one_by_one)[0].best.text == b"7\n120\n"
     assert judges[16].glances < 2 * judges[1].glances
+
+
+def test_an_edit_that_failed_the_test_is_not_tested_again_in_a_smaller_file():
+    class Doubter(Judge):
+        def glance(self, program, base, scaled):
+            return Hunch.DOUBTFUL
+
+    needed = set(range(0, 40, 2))
+    judge = Doubter(needed, 0)
+    engine, _, _ = search(judge, 40, slots=1, chosen=Pass("lines", line_steps, tidy=bytes))
+    assert set(map(int, engine.best.text.split())) == needed
+    assert judge.tests == 40
+
+
+@given(st.integers(1, 30), st.data())
+def test_a_bisection_finds_the_first_bad_draft_whatever_order_its_verdicts_come_in(count, data):
+    chain, first_bad = Chain(Program(b"0")), data.draw(st.integers(1, count))
+    chain.drafts += [Draft(Program(b"%d" % number), Move(LINES, ())) for number in range(1, count + 1)]
+    while not (culprit := chain.take_culprit()):
+        height = data.draw(st.sampled_from(list(chain.undecided())))
+        (chain.hold if int(chain.drafts[height - 1].program.text) < first_bad else chain.fail)(height)
+    assert (int(chain.top.text), int(culprit[0].program.text)) == (first_bad - 1, first_bad)
+
+
+class Shufflers(Workers):
+    """A job is done only when it is waited for, and then any of them may be."""
+
+    def __init__(self, slots, seed):
+        super().__init__(slots)
+        self.random, self.jobs = random.Random(seed), {}
+
+    def submit(self, function, *arguments):
+        self.jobs[future := Future()] = partial(function, *arguments)
+        return future
+
+    def wait(self, futures, return_when):
+        future = self.random.choice(list(futures))
+        future.set_result(self.jobs.pop(future)())
+
+
+@given(needed_lines, st.integers(), shares, slot_counts, st.sampled_from([0, 1e9]))
+def test_attempts_may_end_in_any_order(needed, seed, delusion, slots, test_seconds):
+    judge, workers, adopted = Judge(needed, seed, delusion), Shufflers(slots, seed), []
+    engine = Search(judge, workers, numbered(40), test_seconds, adopted.append, lambda message: None)
+    with mock.patch("unstick.reduction.search.wait", workers.wait):
+        assert engine.run([LINES], lambda: False)
+    assert all(program in judge.passed for program in adopted)
+    assert set(map(int, engine.best.text.split())) == needed
