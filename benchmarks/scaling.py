@@ -15,8 +15,8 @@ import distributed
 from cases import UNSTICK, lay_out, timed
 
 CASES = {
-    "fix": ["inline_tree+unroll_nest+template_instances+shapes/cub_comparator", "kinetics"],
-    "reduce": ["inline_tree", "unroll_nest"],
+    "fix": ["inline_tree+unroll_nest+template_instances+shapes/cub_comparator", "inline_tree"],
+    "reduce": ["shapes/dual_numbers", "inline_tree"],
 }
 OPTIONS = {"fix": [], "reduce": ["--slow-time", "3s", "--allow-large", "--output", "repro"]}
 
@@ -30,7 +30,8 @@ def search(verb, case, options):
         report = json.loads(done.stdout or "{}")
         results = [f"{path.stat().st_size} bytes" for path in Path(root).glob("case/repro/repro.cu")]
         result = (report.get("best") or {}).get("title") or "".join(results) or done.stderr[-500:]
-        print(f"{verb} {case} {' '.join(options)}: {seconds:.1f} s, {result}", flush=True)
+        ending = ", cut short by the budget" * (report.get("exhausted") is False)
+        print(f"{verb} {case} {' '.join(options)}: {seconds:.1f} s, {result}{ending}", flush=True)
         return seconds
 
 
