@@ -1,11 +1,13 @@
 """`why` and `fix` on the examples, with the real compiler."""
 
+import re
 import subprocess
 
 import pytest
 from support import COMPILE, EXAMPLES, NVCC, QUICK, copy_examples, generated, report_of, snapshot, unstick
 
 import unstick as api
+from unstick.reports.why import headline
 
 
 def apply(report):
@@ -125,3 +127,5 @@ def test_contests_that_begin_before_the_verdict_give_one_patch_too(project):
     report = api.fix([*COMPILE, "-c", "big_initialiser.cu", "inline_tree.cu"], slow_time=3, jobs=5)
     assert report.best.confirmed and not report.best.flags
     assert "Histogram() {}" in report.best.patch and "noinline" in report.best.patch
+    stuck_for = re.search(r"no end after ([\d.]+) s", headline(report.why))[1]
+    assert 2 < float(stuck_for) < report.why.seconds - 2, "the other source's time is not this kernel's"
