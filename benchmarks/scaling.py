@@ -15,8 +15,8 @@ import distributed
 from cases import UNSTICK, lay_out, timed
 
 CASES = {
-    "fix": ["inline_tree+unroll_nest+template_instances+shapes/cub_comparator", "inline_tree"],
-    "reduce": ["shapes/dual_numbers", "inline_tree"],
+    "fix": ["inline_tree+unroll_nest+template_instances+shapes/cub_comparator"],
+    "reduce": ["shapes/dual_numbers"],
 }
 OPTIONS = {"fix": [], "reduce": ["--slow-time", "3s", "--allow-large", "--output", "repro"]}
 
@@ -39,7 +39,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for verb, cases in CASES.items():
         parser.add_argument(f"--{verb}", default=cases, nargs="*", metavar="CASE")
-    parser.add_argument("--budget", default="15m")
+    parser.add_argument("--budget", default="30m")
     options = parser.parse_args()
     cores, budget = len(os.sched_getaffinity(0)), ["--budget", options.budget]
     runs = [(verb, case) for verb in CASES for case in getattr(options, verb)]
