@@ -51,6 +51,7 @@ def explanation(stage, name, head, line, megabytes):
     print(f"{megabytes} MB {name}: explained in {time.perf_counter() - began:.2f} s, kernel named: {named}")
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would the guard
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     os.environ |= {"UNSTICK_STATE": folder, "UNSTICK_CACHE": folder}

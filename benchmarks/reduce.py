@@ -109,6 +109,7 @@ def main():
     parser.add_argument("--peers", action="store_true", help="for cases that are slow in ptxas")
     parser.add_argument("--peer-limit", type=int, default=360, help="seconds")
     options = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would the peers
     for case in options.cases:
         with tempfile.TemporaryDirectory() as root:
             measure(case, Path(root, "case"), options)
