@@ -44,3 +44,7 @@ def duration(seconds: float) -> str:
 
 def size(count: float) -> str:
     return f"{count / GB:,.1f} GB" if count >= GB else f"{count / MB:.0f} MB"
+
+
+def cpu_and_memory(seconds: float, memory: int) -> str:
+    return f"{duration(seconds)} of CPU and {size(memory)}"

@@ -15,7 +15,7 @@ from unstick.toolchains import toolkits
 from unstick.toolchains.base import Kernel, Request, Scope, Unit
 from unstick.trials.lab import Lab
 from unstick.trials.records import Allowance, Change, Ending, Outcome, Trial
-from unstick.units import duration, size
+from unstick.units import cpu_and_memory
 
 # The same compile has taken 1.7 times as much CPU time beside a busy core as beside an idle one.
 TIME_MARGIN, MEMORY_MARGIN = 1.6, 1.1
@@ -61,7 +61,7 @@ def find_target(lab: Lab, wish: Wish) -> Target:
     if not diagnosis.cases and wish.against:
         return _resource_target(lab, wish)
     if not diagnosis.cases:
-        figures = f"{duration(report.seconds)} of CPU and {size(report.memory)}"
+        figures = cpu_and_memory(report.seconds, report.memory)
         advice = "Lower --slow-time or --slow-memory, or give --registers, --spills, --against or --test."
         raise NothingToReduceError(f"This compile is healthy: its device code takes {figures}. {advice}")
     case = diagnosis.cases[0]

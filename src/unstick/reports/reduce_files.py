@@ -10,7 +10,7 @@ from unstick.reduction.records import Evidence, Kind, Measurement, ReduceReport,
 from unstick.reports.reduce import STRUCTURE_REMAINS, symptom_text
 from unstick.reports.terminal import plain
 from unstick.trials.records import Ending
-from unstick.units import duration, size
+from unstick.units import cpu_and_memory
 
 _QUOTED_SOURCE = 4096  # bytes
 _MESSAGE_LINES = 20
@@ -113,7 +113,7 @@ def _result(symptom: Symptom, run: Measurement) -> str:
         return "does not accept the file or its flags" if run.ending == Ending.REJECTED else "crashes"
     if symptom.kind in (Kind.REGISTERS, Kind.SPILLS):
         return f"{run.registers} registers, {run.spills:,} bytes of spills" if run.registers else "no kernel"
-    figures = f"{duration(run.seconds)} of CPU and {size(run.memory)} in {symptom.stage}"
+    figures = f"{cpu_and_memory(run.seconds, run.memory)} in {symptom.stage}"
     return figures if run.ending == Ending.FINISHED else f"stopped after {figures}"
 
 

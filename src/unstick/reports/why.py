@@ -8,7 +8,7 @@ from unstick import names
 from unstick.blame.records import Cause, Finding, Link, WhyReport
 from unstick.reports.terminal import Page, shown_path
 from unstick.trials.records import Ending, Outcome
-from unstick.units import duration, size
+from unstick.units import cpu_and_memory, duration, size
 
 _KERNELS_SHOWN = 6
 
@@ -51,7 +51,7 @@ def render_diagnosis(page: Page, report: WhyReport) -> None:
 
 
 def headline(report: WhyReport) -> str:
-    figures = _figures(report.seconds, report.memory)
+    figures = cpu_and_memory(report.seconds, report.memory)
     if report.verdict == "healthy":
         avoidable = " Most of that can be avoided." * bool(report.findings)
         return f"This compile is healthy: its device code takes {figures}.{avoidable}"
@@ -64,12 +64,8 @@ def headline(report: WhyReport) -> str:
     # The stages after the one that was stopped are other sources' or architectures'.
     count = next((at + 1 for at, cost in enumerate(report.stages) if not cost.finished), None)
     stuck = Outcome(report.ending, report.stages[:count])
-    figures = _figures(stuck.device_cpu, stuck.device_memory)
+    figures = cpu_and_memory(stuck.device_cpu, stuck.device_memory)
     return f"{report.stopped_in or report.stage} is stuck{subject}: no end after {figures}."
-
-
-def _figures(seconds: float, memory: int) -> str:
-    return f"{duration(seconds)} of CPU and {size(memory)}"
 
 
 def chain_text(finding: Finding) -> str:
