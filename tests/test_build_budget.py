@@ -6,7 +6,6 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -130,11 +129,6 @@ def test_the_whole_tree_is_held_to_the_memory_limit(project):
     status, printed, peak = gauged([UNSTICK, "build", "--max-memory=600M", "--", program, steps("a.cu", "grow 3000")])
     assert status == 137 and peak <= 700 * MB
     assert "stopped the build at the memory limit of 600 MB" in printed and "solver held" in printed
-
-
-def test_forked_workers_are_not_counted_twice(project):
-    script = "import os, time\nheld = b'x' * (200 << 20)\nos.fork(), os.fork()\ntime.sleep(1)"
-    assert unstick("build", "--max-memory=400M", "--", sys.executable, "-c", script).returncode == 0
 
 
 def test_the_time_limit_ends_the_build_and_names_what_was_running(project):

@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
+from unstick.process.forks import Forks
 from unstick.process.procfs import Process, Tree, living
 
 # Set for what a guard or a search runs, so that a launcher inside it takes no second share of memory.
@@ -45,7 +46,7 @@ class Child:
         self._exit = os.pidfd_open(self.pid)
         self._poller = select.poll()
         self._poller.register(self._exit, select.POLLIN)
-        self._tree = Tree(self.pid, elders)
+        self._tree, self._forks = Tree(self.pid, elders), Forks()
         self.status: int | None = None  # negative for a signal
         self.cpu = 0.0  # of the command and all that it waited for, once it has ended
         self.largest_resident = 0  # likewise, of any one of them, with mapped files
@@ -76,6 +77,11 @@ class Child:
         return self.status is not None
 
     def processes(self) -> list[Process]:
+        """The living tree, parents first. Their memory adds up to the tree's."""
+        return self._forks.divide(self._follow())
+
+    def _follow(self) -> list[Process]:
+        """Reads the tree, and ties a lifeline to each of its groups."""
         processes = self._tree.read()
         groups = {self.pid, *(process.group for process in processes)} - {os.getpgrp()}
         for group in groups - self._lifelines.keys():
@@ -104,16 +110,16 @@ class Child:
     def linger(self, seconds: float) -> None:
         """Waits, for at most that long, until the whole tree has ended."""
         deadline = time.monotonic() + seconds
-        while self.processes() and time.monotonic() < deadline:
+        while self._follow() and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def kill(self) -> None:
         """Returns once the tree is gone and its memory is free."""
         deadline = time.monotonic() + 10  # a process in uninterruptible sleep dies when it wakes
-        self.processes()
+        self._follow()
         self.send(signal.SIGKILL)
         self.wait(10)
-        while self.processes() and time.monotonic() < deadline:
+        while self._follow() and time.monotonic() < deadline:
             self.send(signal.SIGKILL)
             time.sleep(0.002)
 

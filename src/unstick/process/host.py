@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from unstick.process.procfs import read_text
+from unstick.process.procfs import number_after, read_text
 from unstick.process.tuples import NamedTuple
 from unstick.units import GB, MB
 
@@ -37,7 +37,7 @@ def memories() -> list[Memory]:
     for name, directory, (limit_file, usage_file, prefix) in _limiting_cgroups():
         if (limit := read_text(f"{directory}/{limit_file}").strip()).isdigit():
             counts = read_text(f"{directory}/memory.stat")
-            page_cache = _number(counts, f"{prefix}inactive_file") + _number(counts, f"{prefix}active_file")
+            page_cache = number_after(counts, f"{prefix}inactive_file") + number_after(counts, f"{prefix}active_file")
             used = int(read_text(f"{directory}/{usage_file}") or 0) - page_cache
             pools.append(Memory(int(limit) - used, int(limit), name))
     return [*pools, _host_memory()]
@@ -63,12 +63,7 @@ def machine() -> str:
 
 def _host_memory() -> Memory:
     counts = read_text("/proc/meminfo")
-    return Memory(_number(counts, "MemAvailable:") * 1024, _number(counts, "MemTotal:") * 1024)
-
-
-def _number(counts: str, label: str) -> int:
-    following = f"\n{counts}".partition(f"\n{label} ")[2]
-    return int(following.split(None, 1)[0]) if following else 0
+    return Memory(number_after(counts, "MemAvailable:") * 1024, number_after(counts, "MemTotal:") * 1024)
 
 
 @cache

@@ -19,6 +19,7 @@ class Process(NamedTuple):
     cpu: float
     memory: int  # resident, without mapped files
     mapped: int
+    stack: int  # the address at which it starts
 
 
 def read_text(path: str) -> str:
@@ -36,6 +37,11 @@ def read_text(path: str) -> str:
     return os.fsdecode(content)
 
 
+def number_after(counts: str, label: str) -> int:
+    following = f"\n{counts}".partition(f"\n{label} ")[2]
+    return int(following.split(None, 1)[0]) if following else 0
+
+
 def read_process(pid: int) -> Process | None:
     head, _, tail = read_text(f"/proc/{pid}/stat").rpartition(")")
     fields, pages = tail.split(), read_text(f"/proc/{pid}/statm").split()
@@ -44,7 +50,8 @@ def read_process(pid: int) -> Process | None:
     cpu = (int(fields[11]) + int(fields[12])) * _TICK
     resident, mapped = int(pages[1]) * _PAGE, int(pages[2]) * _PAGE
     parent, group, session = map(int, fields[1:4])
-    return Process(pid, parent, group, session, head.partition("(")[2], cpu, resident - mapped, mapped)
+    name, stack = head.partition("(")[2], int(fields[25])
+    return Process(pid, parent, group, session, name, cpu, resident - mapped, mapped, stack)
 
 
 def is_stopped(pid: int) -> bool:
@@ -55,11 +62,12 @@ def command_line(pid: int) -> list[str]:
     return read_text(f"/proc/{pid}/cmdline").split("\0")[:-1]
 
 
-def unshared_memory(process: Process) -> int:
-    """Its memory, with each page that forks share divided among them. It is slow to read."""
-    lines = (line.split() for line in read_text(f"/proc/{process.pid}/smaps_rollup").splitlines())
-    sizes = {fields[0]: int(fields[1]) for fields in lines if fields[-1] == "kB"}
-    return min(sizes.get("Pss_Anon:", sizes.get("Pss:", process.memory)) * 1024, process.memory)
+def counted_by_others(process: Process) -> int:
+    """How much of its memory falls to its forks when each shared page is divided among them. It is slow to read."""
+    counts = read_text(f"/proc/{process.pid}/smaps_rollup")
+    whole, part = (number_after(counts, label) * 1024 for label in ("Anonymous:", "Pss_Anon:"))
+    # Pages that are being unmapped leave these counts at once, and its resident size only later.
+    return max(whole, process.memory) - part if part else 0
 
 
 @cache
