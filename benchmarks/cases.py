@@ -55,12 +55,16 @@ def timed(command, folder, **environment):
 def lay_out(name, size, folder):
     """Copies or generates the case, and returns its compile command."""
     shutil.copytree(EXAMPLES, folder)
+    return [*COMPILE, *source_words(name, size, folder)]
+
+
+def source_words(name, size, folder):
     source = folder / f"{name}.cu"
     if source.exists():
-        return [*COMPILE, *[f"-DSIZE={size}"] * bool(size), f"{name}.cu"]
+        return [*[f"-DSIZE={size}"] * bool(size), f"{name}.cu"]
     generator = [sys.executable, source.with_name("generate.py"), source.stem, *[size] * bool(size)]
     source.write_bytes(subprocess.check_output(generator))
-    return [*COMPILE, f"{name}.cu"]
+    return [f"{name}.cu"]
 
 
 def search(verb, command, folder):

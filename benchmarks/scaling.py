@@ -12,27 +12,34 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import distributed
-from cases import UNSTICK, lay_out, timed
+from cases import UNSTICK, lay_out, source_words, timed
 
 CASES = {
-    "fix": ["inline_tree+unroll_nest+template_instances+shapes/cub_comparator"],
+    "fix": [
+        "inline_tree+unroll_nest+template_instances+shapes/cub_comparator",
+        "shapes/network+shapes/static_for+shapes/two_causes+shapes/circuit",
+    ],
     "reduce": ["shapes/dual_numbers"],
 }
 OPTIONS = {"fix": [], "reduce": ["--slow-time", "3s", "--allow-large", "--output", "repro"]}
 
 
 def search(verb, case, options):
+    """Its time, or None where it gave no result."""
     with tempfile.TemporaryDirectory() as root:
         first, *others = case.split("+")
-        command = [*lay_out(*first.partition(":")[::2], Path(root, "case")), *(f"{name}.cu" for name in others)]
+        folder = Path(root, "case")
+        command = lay_out(*first.partition(":")[::2], folder)
+        command += [word for name in others for word in source_words(name, "", folder)]
         asked = [*UNSTICK, verb, *OPTIONS[verb], *options, "--json", "-", "--", *command, "-c"]
-        seconds, done = timed(asked, Path(root, "case"), UNSTICK_CACHE=f"{root}/cache", UNSTICK_STATE=f"{root}/state")
+        seconds, done = timed(asked, folder, UNSTICK_CACHE=f"{root}/cache", UNSTICK_STATE=f"{root}/state")
         report = json.loads(done.stdout or "{}")
-        results = [f"{path.stat().st_size} bytes" for path in Path(root).glob("case/repro/repro.cu")]
-        result = (report.get("best") or {}).get("title") or "".join(results) or done.stderr[-500:]
+        results = [f"{path.stat().st_size} bytes" for path in folder.glob("repro/repro.cu")]
+        result = (report.get("best") or {}).get("title") or "".join(results)
         ending = ", cut short by the budget" * (report.get("exhausted") is False)
-        print(f"{verb} {case} {' '.join(options)}: {seconds:.1f} s, {result}{ending}", flush=True)
-        return seconds
+        said = result or f"no result: {done.stderr[-500:].strip()}"
+        print(f"{verb} {case} {' '.join(options)}: {seconds:.1f} s, {said}{ending}", flush=True)
+        return seconds if result else None
 
 
 def main():
@@ -50,7 +57,8 @@ def main():
     with distributed.LocalCluster(**local) as cluster:
         for run, one_job in zip(runs, alone, strict=True):
             for way in (["--jobs", str(cores)], ["--scheduler", cluster.scheduler_address]):
-                print(f"  {one_job / search(*run, budget + way):.1f} times faster on {cores} cores", flush=True)
+                if (seconds := search(*run, budget + way)) and one_job:
+                    print(f"  {one_job / seconds:.1f} times faster on {cores} cores", flush=True)
 
 
 if __name__ == "__main__":
