@@ -7,6 +7,8 @@ import pytest
 from support import COMPILE, EXAMPLES, NVCC, QUICK, copy_examples, generated, report_of, snapshot, unstick
 
 import unstick as api
+from unstick.api.common import open_lab
+from unstick.blame.diagnose import diagnose
 from unstick.reports.why import headline
 
 
@@ -119,6 +121,26 @@ def test_several_slow_sources_get_one_patch(project):
     assert "noinline" in report["best"]["patch"] and "+#pragma unroll" in report["best"]["patch"]
     assert all(it["flags"].count("-Ofc") + bool(it["patch"]) <= 1 for it in report["alternatives"])
     assert len({it["title"] for it in report["tried"]}) == len(report["tried"])
+
+
+def test_a_patch_is_weighed_against_the_time_of_all_sources(project):
+    copy_examples(project, "inline_tree.cu", "unroll_nest.cu")
+    with open_lab([*COMPILE, "-c", "inline_tree.cu", "unroll_nest.cu"], ".", {"slow_time": 3}) as lab:
+        diagnosis = diagnose(lab)
+    estimates = [finding.growth.seconds for finding in diagnosis.report.findings if finding.growth]
+    assert len(diagnosis.cases) == 2 and diagnosis.expected_seconds >= 0.99 * sum(estimates) > 0
+
+
+def test_a_source_that_cannot_be_patched_does_not_cost_the_others_their_patch(project):
+    (project / "library").mkdir()
+    copy_examples(project / "library", "inline_tree.cu")
+    copy_examples(project, "unroll_nest.cu")
+    (project / "user.cu").write_text("#define SIZE 4\n#include <inline_tree.cu>\n")
+    (project / "own.cu").write_text('#define SIZE 40\n#include "unroll_nest.cu"\n')
+    best = api.fix([*COMPILE, "-isystem", "library", "-c", "user.cu", "own.cu"], slow_time=2).best
+    assert best.confirmed and "+#pragma unroll" in best.patch and "inline_tree" not in best.patch
+    # On a fast machine a mild flag can be worth it for the library's code.
+    assert "max" not in best.flags and (best.flags or "tried for user.cu" in best.notes[-1])
 
 
 def test_contests_that_begin_before_the_verdict_give_one_patch_too(project):

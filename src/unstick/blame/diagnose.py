@@ -1,5 +1,6 @@
 """`why`: the verdict, and the causes in each slow unit."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -31,6 +32,12 @@ class Case:
     kernels: list[KernelCost]
     model: Model | None
 
+    @property
+    def expected_seconds(self) -> float:
+        """If it were left to run; infinite where there is no estimate."""
+        estimates = (suspect.finding.growth.seconds for suspect in self.suspects if suspect.finding.growth)
+        return max(self.baseline.device_cpu, 0 if self.baseline.finished else next(estimates, math.inf))
+
 
 @dataclass
 class Diagnosis:
@@ -38,6 +45,10 @@ class Diagnosis:
     project: Project
     cases: list[Case]
     baseline: Outcome  # of all the units together
+
+    @property
+    def expected_seconds(self) -> float:
+        return self.baseline.device_cpu + sum(case.expected_seconds - case.baseline.device_cpu for case in self.cases)
 
 
 _Measuring = Future[dict[Unit, Outcome]]
@@ -149,7 +160,7 @@ def _case(lab: Lab, project: Project, unit: Unit, measuring: _Measuring, foresee
 
 def _whole_if_healthy(lab: Lab, measuring: _Measuring) -> Outcome | None:
     """The real command can still fail, or be slow in the host compiler or the device linker."""
-    total = _together(list(measuring.result().values()))
+    total = together(list(measuring.result().values()))
     if baseline.is_slow(total, lab.options):
         return None
     return baseline.checked(lab.run(Trial(Request(Scope.WHOLE), Allowance(total.cpu + 2 * lab.options.slow_time))))
@@ -168,10 +179,10 @@ def _total(lab: Lab, outcomes: dict[Unit, Outcome], whole: Outcome | None) -> Ou
     linker = sum(cost.cpu for cost in whole.device_stages if cost.stage not in timed) if whole else 0
     if whole and (whole.ending == Ending.CRASHED or (linker > 1 and whole.device_cpu > lab.options.slow_time)):
         return whole
-    return _together(list(outcomes.values()))
+    return together(list(outcomes.values()))
 
 
-def _together(outcomes: list[Outcome]) -> Outcome:
+def together(outcomes: list[Outcome]) -> Outcome:
     worst = min(outcomes, key=lambda it: (it.finished, it.ending == Ending.CANCELLED, -it.device_cpu))
     ordered = [worst, *(outcome for outcome in outcomes if outcome is not worst)]
     return replace(

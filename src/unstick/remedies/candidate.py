@@ -32,7 +32,7 @@ class Remedy(Protocol):
         """The most promising first."""
 
 
-def combined(parts: Iterable[Candidate]) -> Candidate:
+def combined(parts: Iterable[Candidate], notes: Iterable[str] = ()) -> Candidate:
     """Raises ConflictError where they rewrite the same text."""
     parts = list(dict.fromkeys(parts))
     changes = [part.change for part in parts]
@@ -47,7 +47,7 @@ def combined(parts: Iterable[Candidate]) -> Candidate:
         ),
         max(part.slowdown for part in parts),
         "; ".join(part.risk for part in parts if part.risk) or None,
-        tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        (*dict.fromkeys(note for part in parts for note in part.notes), *notes),
         all(part.only_hints for part in parts),
         any(part.parallel for part in parts),
     )

@@ -40,10 +40,10 @@ class Entry:
     def eligible(self) -> bool:
         return not self.candidate.risk and (self.measured_slowdown or self.slowdown) < TOO_SLOW
 
-    def is_worth_it(self, original_seconds: float) -> bool:
-        """Whether the time saved makes up for a slower kernel."""
-        slowdown = self.measured_slowdown or self.slowdown
-        return slowdown <= speed.SAME_SPEED or self.score < math.log(_FLOOR_SECONDS + original_seconds) + 0.5
+    def is_recommendable(self, original_seconds: float) -> bool:
+        """The time saved must make up for a slower kernel."""
+        keeps_speed = (self.measured_slowdown or self.slowdown) <= speed.SAME_SPEED
+        return self.eligible and (keeps_speed or self.score < math.log(_FLOOR_SECONDS + original_seconds) + 0.5)
 
     @property
     def seconds(self) -> float:

@@ -54,7 +54,7 @@ class Finals:
 
     def _recommendable(self, entry: Entry) -> bool:
         seconds = self.before.device_cpu if self.before.finished else self._expected_seconds
-        return entry.eligible and entry.is_worth_it(seconds)
+        return entry.is_recommendable(seconds)
 
     def _confirm(self, entry: Entry, entries: list[Entry]) -> bool:
         if not entry.confirmed:

@@ -1,6 +1,5 @@
 """`fix`: from a diagnosis to a confirmed change and its alternatives."""
 
-import math
 import time
 
 from unstick.blame.diagnose import diagnose
@@ -24,9 +23,9 @@ def find_fix(lab: Lab, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ..
         tournament = Tournament(lab, pool, confirmations)
         diagnosis = diagnose(lab, tournament.foresee)
         entries = tournament.hold(diagnosis)
-    growth = next((finding.growth for finding in diagnosis.report.findings if finding.growth), None)
-    finals = Finals(lab, confirmations, diagnosis.baseline, growth.seconds if growth else math.inf, runner)
+    finals = Finals(lab, confirmations, diagnosis.baseline, diagnosis.expected_seconds, runner)
     best = finals.choose(entries)
+    growth = next((finding.growth for finding in diagnosis.report.findings if finding.growth), None)
     has_work_to_spread = len(capture.survey.units) > 1 or any(
         it.share < 0.7 or it.instances > 4 for it in diagnosis.report.kernels[:1]
     )

@@ -1,17 +1,15 @@
 """A contest for each slow unit. Slots that the baselines leave idle hold it before the verdict is in."""
 
-import contextlib
 import threading
 from concurrent.futures import Executor, Future
 from functools import partial
 
 from unstick.blame.diagnose import Case, Diagnosis
-from unstick.remedies import proposals
-from unstick.remedies.candidate import Candidate, combined
+from unstick.remedies import proposals, teams
+from unstick.remedies.candidate import Candidate
 from unstick.remedies.confirmations import Confirmations
 from unstick.remedies.contest import Contest, Entry
 from unstick.remedies.finals import FINALISTS
-from unstick.source.edits import ConflictError
 from unstick.source.syntax import Project
 from unstick.toolchains.base import Unit
 from unstick.trials.lab import Lab
@@ -85,17 +83,4 @@ class Tournament:
         return change != self._leader
 
     def _ranked(self) -> list[Entry]:
-        """With several slow sources, a fix takes the same rank of each one's edits, or flags that help them all."""
-        rankings = [ranking for contest in list(self.contests.values()) if (ranking := contest.ranked())]
-        if len(rankings) < 2:
-            return rankings[0] if rankings else []
-        edits = [[it for it in ranking if it.candidate.change.edits] or ranking[:1] for ranking in rankings]
-        teams = [[ranking[min(rank, len(ranking) - 1)] for ranking in edits] for rank in range(max(map(len, edits)))]
-        for entry in rankings[0]:
-            teams.append([it for ranking in rankings for it in ranking if it.candidate == entry.candidate])
-        entries: dict[Change, Entry] = {}
-        for parts in (team for team in teams if len(team) == len(rankings)):
-            with contextlib.suppress(ConflictError):
-                candidate, slowest = combined(it.candidate for it in parts), max(parts, key=lambda it: it.seconds)
-                entries[candidate.change] = Entry(candidate, slowest.outcome, max(it.slowdown for it in parts))
-        return sorted(entries.values(), key=lambda entry: entry.rank)
+        return teams.ranked(list(self.contests.values()))
