@@ -98,6 +98,16 @@ def test_two_causes_are_both_named_and_both_mended(project):
     assert "noinline" in report["best"]["patch"] and "+#pragma unroll" in report["best"]["patch"]
 
 
+def test_an_initialiser_is_not_blamed_for_memory_that_a_later_stage_takes(project):
+    copy_examples(project, "inline_tree.cu")
+    (project / "both.cu").write_text("""#include "inline_tree.cu"
+struct Table { float cells[2100] = {}; };
+__global__ void innocent(float* out) { Table table{}; table.cells[int(out[1])] = 1; *out = table.cells[int(out[2])]; }
+""")
+    report = api.why([*COMPILE, "-DSIZE=6", "-c", "both.cu"], slow_time=30, slow_memory=300 << 20)
+    assert [finding.function for finding in report.findings] == ["falloff"]
+
+
 def test_a_cause_inside_cub_is_mended_in_the_users_comparator(project):
     source = EXAMPLES / "shapes" / "cub_comparator.cu"
     report = report_of("why", "--slow-time", "6s", "--", *COMPILE, "-c", source)
@@ -121,6 +131,18 @@ def test_several_slow_sources_get_one_patch(project):
     assert "noinline" in report["best"]["patch"] and "+#pragma unroll" in report["best"]["patch"]
     assert all(it["flags"].count("-Ofc") + bool(it["patch"]) <= 1 for it in report["alternatives"])
     assert len({it["title"] for it in report["tried"]}) == len(report["tried"])
+
+
+def test_a_source_is_searched_in_its_own_files_alone(project):
+    (project / "shared.h").write_text("#pragma once\n")
+    (project / "alias.h").symlink_to("shared.h")
+    for name, shared in (("a", "shared.h"), ("b", "alias.h")):
+        (project / f"{name}.h").write_text(f'#include "{shared}"\n')
+        (project / f"{name}.cu").write_text(f'#include "{name}.h"\n__global__ void {name}() {{}}\n')
+    with open_lab([*COMPILE, "-c", "a.cu", "./b.cu"], ".", {}) as lab:
+        for own, other in ("ab", "ba"):
+            foreign = lab.capture.foreign_to(str(project / f"{own}.cu"))
+            assert foreign == {str(project / f"{other}.cu"), str(project / f"{other}.h")}
 
 
 def test_a_patch_is_weighed_against_the_time_of_all_sources(project):
@@ -149,5 +171,6 @@ def test_contests_that_begin_before_the_verdict_give_one_patch_too(project):
     report = api.fix([*COMPILE, "-c", "big_initialiser.cu", "inline_tree.cu"], slow_time=3, jobs=5)
     assert report.best.confirmed and not report.best.flags
     assert "Histogram() {}" in report.best.patch and "noinline" in report.best.patch
+    assert all(finding.file == finding.source for finding in report.why.findings)
     stuck_for = re.search(r"no end after ([\d.]+) s", headline(report.why))[1]
     assert 2 < float(stuck_for) < report.why.seconds - 2, "the other source's time is not this kernel's"

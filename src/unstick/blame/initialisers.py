@@ -21,11 +21,11 @@ def large_initialisers(project: Project, argv: Sequence[str]) -> tuple[Aggregate
     }
     aggregates = Aggregates(project, defines)
     large = [found for found in aggregates.initialised() if found.elements >= _LARGE and _writes_values(found)]
-    return aggregates, sorted(large, key=lambda found: -found.elements)[:4]
+    return aggregates, sorted(large, key=lambda found: -found.elements)
 
 
 def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
-    for found in large_initialisers(project, argv)[1]:
+    for found in large_initialisers(project, argv)[1][:4]:
         source, function = found.function.source, found.function
         what = found.record.name.decode() if found.record else "an array"
         finding = Finding(

@@ -22,6 +22,7 @@ from unstick.units import duration, size
 _ASSUMED_TRIPS = 32
 _GENERATED_STATEMENTS = 300
 _USUAL_HEADERS = 250
+_NOISE = 0.05  # of the time that counts as slow
 
 
 class Inquiry:
@@ -38,6 +39,7 @@ class Inquiry:
         """`on_likely` gets the suspects that only the baseline can still clear, and the time that reading takes."""
         self._on_likely = on_likely
         self._lab, self._project, self._unit, self._baseline = lab, project, unit, baseline
+        self._own_files = project.without(lab.capture.foreign_to(unit.source))
         self._slow_time = lab.options.slow_time
         self._floor = 0.0  # CPU time that reading the source takes, whatever is cured
         self.model: Model | None = None
@@ -46,8 +48,8 @@ class Inquiry:
         progress = self._lab.options.progress
         progress("reading the source")
         written = [
-            *initialisers.suspects(self._project, self._lab.capture.command.argv),
-            *long_code.suspects(self._project),
+            *initialisers.suspects(self._own_files, self._lab.capture.command.argv),
+            *long_code.suspects(self._own_files),
         ]
         outline, in_front_end = self._outline(written)
         written += in_front_end
@@ -64,7 +66,7 @@ class Inquiry:
         crashed = self._baseline().ending == Ending.CRASHED
         # Bisection pays for the headers on every trial.
         if crashed or (self._floor < 0.3 * self._slow_time and is_slow(self._baseline(), self._lab.options)):
-            found = cut_down.suspects(self._lab, self._project, self._trial_of_health, crashed)
+            found = cut_down.suspects(self._lab, self._own_files, self._trial_of_health, crashed)
             if found and (well := self._lab.run(self._trial_of_health(Change(_cures(found))))).finished:
                 return [self._with_evidence(suspect, well) for suspect in found]
         return in_front_end or self._largest_kernel()
@@ -92,7 +94,7 @@ class Inquiry:
         found: list[Suspect] = []
         if outcome.cut_off:
             written[:] = [it for it in written if it.in_front_end or _is_surely_huge(it)]
-            found = list(templates.suspects(self._lab, self._project, self._unit, _cures(_compatible(written))))
+            found = list(templates.suspects(self._lab, self._own_files, self._unit, _cures(_compatible(written))))
             if all(suspect.cure for suspect in found) and (found or self._stuck_in() != HOST_FRONT_END):
                 outcome = attempt([*written, *found], (0.5 if found else 2) * self._slow_time)
         self._floor = outcome.device_cpu if outcome.finished else 0
@@ -187,8 +189,9 @@ class Inquiry:
             return False
         ran &= {cost.stage for cost in baseline.device_stages}
         before, after = (sum(it.cpu_of(stage) for stage in ran) - 0.8 * self._floor for it in (baseline, outcome))
-        too_large = baseline.device_memory > self._lab.options.slow_memory or baseline.ending == Ending.OUT_OF_MEMORY
-        return after < 0.55 * before or (too_large and outcome.device_memory < baseline.device_memory / 2)
+        held, holds = (max(map(it.memory_of, ran), default=0) for it in (baseline, outcome))
+        too_large = held > self._lab.options.slow_memory or (baseline.ending == Ending.OUT_OF_MEMORY and stuck in ran)
+        return (before > _NOISE * self._slow_time and after < 0.55 * before) or (too_large and holds < held / 2)
 
     def _with_evidence(self, suspect: Suspect, all_cured: Outcome, own: Outcome | None = None) -> Suspect:
         figures = f"{duration(all_cured.device_cpu)} and {size(all_cured.device_memory)}"

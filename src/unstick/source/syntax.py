@@ -215,6 +215,14 @@ class Project:
         self.dialect = dialect
         self._sources: dict[str, Source] = {}
 
+    def without(self, paths: Collection[str]) -> "Project":
+        """One in which these files are not the user's own. What has been parsed is shared."""
+        if self.editable.isdisjoint(paths):
+            return self
+        part = Project(self._files, self.editable.difference(paths), self.dialect)
+        part.macros, part._sources = self.macros, self._sources
+        return part
+
     @cached_property
     def macros(self) -> Macros:
         return Macros(self._files.items(), self.dialect)

@@ -81,6 +81,7 @@ class Survey(Struct, frozen=True):
     version: str
     flushes_denormals: bool = False
     dialect: Dialect = Dialect()
+    reads_by_source: tuple[tuple[str, tuple[str, ...]], ...] = ()  # for compilers that take several sources
 
 
 class Kernel(Struct, frozen=True):

@@ -44,14 +44,15 @@ def survey(command: Command, scratch: str) -> Survey:
         raise UsageError(f"this {os.path.basename(command.argv[0])} command compiles no device code.{hint}")
     readers = [job for job in plan if os.path.isfile(os.path.join(command.directory, job.source))]
 
-    def files_read(index: int) -> list[str]:
+    def files_read(index: int) -> tuple[str, tuple[str, ...]]:
         listing = f"{scratch}/{index}.d"
         options = ("-Eonly", "-w", "-sys-header-deps", "-MT", "target", "-dependency-file", listing)
         gnu.query(readers[index].of_source(*options), command, {})
-        return gnu.listed_files(listing)
+        return readers[index].source, tuple(gnu.listed_files(listing))
 
     with ThreadPoolExecutor() as pool:
-        reads = {path for paths in pool.map(files_read, range(len(readers))) for path in paths}
+        reads_by_source = tuple(pool.map(files_read, range(len(readers))))
+    reads = {path for _, paths in reads_by_source for path in paths}
     tools = {path for job in compiles for path in (job.argv[0], *job.libraries, *(job.assembler or ())[:1])}
     version = re.search(r"clang version (\S+)", printed)
     return Survey(
@@ -64,6 +65,7 @@ def survey(command: Command, scratch: str) -> Survey:
         version=version[1] if version else "unknown",
         flushes_denormals=any("-fdenormal-fp-math-f32=preserve-sign" in word for word in compiles[0].argv),
         dialect=compiles[0].dialect,
+        reads_by_source=reads_by_source,
     )
 
 

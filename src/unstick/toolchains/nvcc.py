@@ -34,11 +34,13 @@ def survey(command: Command, scratch: str) -> Survey:
         and not source.endswith("link.stub")
     ]
 
-    def files_read(index: int) -> list[str]:
-        return gnu.files_read(readers[index].argv, command, plan.environment, f"{scratch}/{index}.d")
+    def files_read(index: int) -> tuple[str, tuple[str, ...]]:
+        paths = gnu.files_read(readers[index].argv, command, plan.environment, f"{scratch}/{index}.d")
+        return _source(readers[index], command.directory) or "", tuple(paths)
 
     with ThreadPoolExecutor() as pool:
-        reads = {path for paths in pool.map(files_read, range(len(readers))) for path in paths}
+        reads_by_source = tuple(pool.map(files_read, range(len(readers))))
+    reads = {path for _, paths in reads_by_source for path in paths}
     sources = {_source(chain[0], command.directory) or "" for chain in plan.chains()}
     search_path = plan.environment.get("PATH")
     programs = {step.argv[0] for chain in plan.chains() for step in chain}
@@ -51,6 +53,7 @@ def survey(command: Command, scratch: str) -> Survey:
         programs=(command.argv[0], *(launch.find_program(name, command.directory, search_path) for name in programs)),
         version=ptxas.version(command),
         flushes_denormals=any("-ftz=1" in step.argv for step in plan.steps),
+        reads_by_source=reads_by_source,
     )
 
 
