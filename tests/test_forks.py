@@ -4,9 +4,8 @@ import sys
 
 import pytest
 from guard_support import MB, stand_in, steps
-from support import unstick
+from support import report_of, unstick
 
-import unstick as api
 from unstick.process.child import Child
 from unstick.process.forks import Forks
 from unstick.process.procfs import Tree
@@ -81,8 +80,8 @@ for _ in range(40):
 
 def test_what_idle_workers_share_counts_in_full(project):
     script = f"{PRELUDE}held = b'x' * (200 << 20)\nos.fork(), os.fork()\nrest(3)"
-    report = api.build([sys.executable, "-c", script])
-    while_resting = sorted(memory for at, memory in report.memory_over_time if at > report.seconds - 2.5)
+    report = report_of("build", "--", sys.executable, "-c", script)
+    while_resting = sorted(memory for at, memory in report["memory_over_time"] if at > report["seconds"] - 2.5)
     assert 200 * MB < while_resting[len(while_resting) // 2] < 320 * MB
 
 
