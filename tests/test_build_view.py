@@ -138,8 +138,9 @@ def test_paths_with_spaces_and_latin_1(project, monkeypatch):
 
 def test_the_critical_path_and_the_trace_follow_the_dependencies(project):
     compiler = stand_in(project)
-    for name, lines in {"first": ["await quick.o", "sleep 1"], "quick": [], "last": ["grow 100", "sleep 0.6"]}.items():
-        steps(f"{name}.cu", *lines)
+    steps("first.cu", "await quick.o", "sleep 1")
+    steps("quick.cu", "meet 2")  # else it can end before the first has begun
+    steps("last.cu", "grow 100", "sleep 0.6")
     Path("Makefile").write_text(f"last.o: first.o quick.o\n%.o: %.cu\n\t{compiler} -c $< -o $@\n")
     report = report_of("build", "--trace", "t.json", "--", tool("make"), "-j2")
     names = [Path(compile["file"]).stem for compile in report["compiles"]]
