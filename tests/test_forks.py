@@ -25,7 +25,7 @@ def rename():  # as PyTorch's data loader does
     rest()
 """
 
-# Each holds 200 MB, or 350 MB for the last, and shows over 400 MB when its processes are added up.
+# Each holds at most 350 MB, and shows over 400 MB when its processes are added up.
 SHARING = {
     "ending together": "held = b'x' * (200 << 20)\nos.fork(), os.fork()\nrest()",
     "coming and going": """
