@@ -58,7 +58,7 @@ class Checkout:
         for path, content in present.files.items() if present else ():
             if self._is_missing(root, path):
                 Path(root + path).write_bytes(content)
-        for path in (os.path.realpath(os.path.join(directory, word)) for word in self._command.argv[1:]):
+        for path in map(self._command.real_path, self._command.argv[1:]):
             if os.path.isfile(path) and self._is_missing(root, path):
                 os.symlink(path, root + path)
 

@@ -90,7 +90,7 @@ class _Files:
         folders = [os.path.dirname(includer)] * is_local + list(self.recipe.folders)
         searched = [os.path.realpath(os.path.join(folder, name)) for folder in folders]
         reads = (path for path in capture.survey.reads if path.endswith(f"/{name}"))
-        elsewhere = [os.path.realpath(os.path.join(capture.command.directory, path)) for path in sorted(reads, key=len)]
+        elsewhere = [capture.command.real_path(path) for path in sorted(reads, key=len)]
         searched = searched[searched.index(includer) + 1 :] if is_next and includer in searched else searched
         elsewhere = [path for path in elsewhere if not (is_next and path == includer)]
         if not is_public_header(_short(name)):

@@ -38,6 +38,9 @@ class Command(Struct, frozen=True):
         environment = {name: value for name, value in os.environ.items() if is_relevant(name)}
         return cls(tuple(map(os.fspath, argv)), os.path.realpath(directory), environment)
 
+    def real_path(self, path: str) -> str:
+        return os.path.realpath(os.path.join(self.directory, path))
+
 
 def is_relevant(variable: str) -> bool:
     return variable in _SEARCH_PATHS or variable.startswith(_RELEVANT)

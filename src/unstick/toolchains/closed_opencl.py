@@ -36,7 +36,7 @@ def survey(command: Command, source: str, options: Options, device: str, version
         reader = ""
     return Survey(
         Command(command.argv, command.directory, command.environment | {_READER: reader}),
-        (Unit(os.path.realpath(os.path.join(command.directory, source)), device),),
+        (Unit(command.real_path(source), device),),
         tuple(included([source], [*options.values("-I"), "."], command.directory, options.defines)),
         toolkit_folders=(),
         library_folders=(),

@@ -34,7 +34,7 @@ def survey(command: Command, scratch: str) -> Survey:
     first = [path for path in candidates if os.path.isfile(os.path.join(command.directory, path))]
     return Survey(
         command,
-        (Unit(os.path.realpath(os.path.join(command.directory, call.source)), _architecture(call) or "compute_75"),),
+        (Unit(command.real_path(call.source), _architecture(call) or "compute_75"),),
         tuple(included([call.source, *first], own, command.directory, call.options.defines)),
         toolkit_folders=tuple(toolkit),
         library_folders=(),

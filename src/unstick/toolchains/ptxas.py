@@ -32,7 +32,7 @@ def survey(command: Command, scratch: str) -> Survey:
     source = input_of(argv, command.directory)
     if not source:
         raise UsageError("the ptxas command names no PTX file that exists")
-    unit = Unit(os.path.realpath(os.path.join(command.directory, source)), launch.architecture_of(argv) or "")
+    unit = Unit(command.real_path(source), launch.architecture_of(argv) or "")
     return Survey(command, (unit,), (source,), (), (), (argv[0],), version(command))
 
 

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import tempfile
-from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -44,13 +43,14 @@ class Capture(Struct, frozen=True):
 
     def foreign_to(self, source: str) -> set[str]:
         """The files that only the command's other sources read."""
+        real = self.command.real_path
         own: set[str] = set()
         others: set[str] = set()
         for reader, paths in self.survey.reads_by_source:
-            (own if _real(self.command, reader) == source else others).update(paths)
+            (own if real(reader) == source else others).update(paths)
         if not others:
             return set()
-        return {_real(self.command, path) for path in others - own} - {_real(self.command, path) for path in own}
+        return set(map(real, others - own)) - set(map(real, own))
 
     def changed_files(self) -> list[str]:
         """The user's files that are no longer as they were captured."""
@@ -72,7 +72,7 @@ def capture(command: Command) -> Capture:
     with tempfile.TemporaryDirectory(prefix="unstick-") as scratch:
         environment = command.environment | {"CCACHE_DISABLE": "1"}
         survey = registry.load(toolchain).survey(Command(tuple(argv), command.directory, environment), scratch)
-    real = partial(_real, command)
+    real = command.real_path
     sources = [unit.source for unit in survey.units]
     provided = _apart_from(sources, (*_SYSTEM_FOLDERS, *map(real, survey.toolkit_folders)))
     files: dict[str, bytes] = {}
@@ -104,10 +104,6 @@ def capture(command: Command) -> Capture:
     identity = (survey.command, contents, links, stamps, host.machine(), os.uname().nodename)
     digest = hashlib.sha256(ascii(identity).encode()).hexdigest()
     return Capture(toolchain, survey, files, editable, frozenset(folders), links, digest)
-
-
-def _real(command: Command, path: str) -> str:
-    return os.path.realpath(os.path.join(command.directory, path))
 
 
 def _check_size(path: str) -> None:
