@@ -85,9 +85,8 @@ def diagnose(lab: Lab, foresee: Foresee | None = None) -> Diagnosis:
         for case in cases
         for suspect in case.suspects
     ]
-    stopped_in = next((cost.stage for cost in total.stages if not cost.finished), None)
     costliest = max(total.device_stages, key=lambda cost: total.cpu_of(cost.stage), default=None)
-    stage = stopped_in or (costliest.stage if costliest else None)
+    stage = total.stopped_in or (costliest.stage if costliest else None)
     if findings and findings[0].growth and total.cut_off and not cases[0].suspects[0].in_front_end:
         stage = findings[0].growth.stage if total.ending == Ending.OUT_OF_TIME else stage
     elif total.ending == Ending.OUT_OF_TIME and costliest:
@@ -100,7 +99,7 @@ def diagnose(lab: Lab, foresee: Foresee | None = None) -> Diagnosis:
         verdict="slow" if slow else "healthy",
         stage=stage,
         ending=total.ending,
-        stopped_in=stopped_in,
+        stopped_in=total.stopped_in,
         llvm_pass=total.products.llvm_pass,
         seconds=total.device_cpu,
         memory=total.device_memory,

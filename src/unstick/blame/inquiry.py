@@ -95,7 +95,7 @@ class Inquiry:
         if outcome.cut_off:
             written[:] = [it for it in written if it.in_front_end or _is_surely_huge(it)]
             found = list(templates.suspects(self._lab, self._own_files, self._unit, _cures(_compatible(written))))
-            if all(suspect.cure for suspect in found) and (found or self._stuck_in() != HOST_FRONT_END):
+            if all(suspect.cure for suspect in found) and (found or self._baseline().stopped_in != HOST_FRONT_END):
                 outcome = attempt([*written, *found], (0.5 if found else 2) * self._slow_time)
         self._floor = outcome.device_cpu if outcome.finished else 0
         return outcome.products.outline, found
@@ -170,14 +170,11 @@ class Inquiry:
         return Trial(Request(Scope.FRONT, self._unit, host_front_end=True), Allowance(cpu), Change(_cures([cured])))
 
     def _trial_of_health(self, change: Change) -> Trial:
-        in_front_end = self._stuck_in() == HOST_FRONT_END
+        in_front_end = self._baseline().stopped_in == HOST_FRONT_END
         request = Request(Scope.FRONT if in_front_end else Scope.DEVICE, self._unit, host_front_end=in_front_end)
         crashed = self._baseline().ending == Ending.CRASHED
         cpu = 2 * self._baseline().cpu + 2 if crashed else max(2.5 * self._floor + 0.8, 0.25 * self._slow_time, 1.5)
         return Trial(request, Allowance(cpu + in_front_end * 1.5), change)
-
-    def _stuck_in(self) -> str | None:
-        return next((cost.stage for cost in self._baseline().stages if not cost.finished), None)
 
     def _relieves(self, outcome: Outcome, front_only: bool = False) -> bool:
         """Whether the stages that both ran now need much less time or memory."""
@@ -185,7 +182,7 @@ class Inquiry:
         if baseline.ending == Ending.CRASHED:
             return outcome.finished
         ran = {cost.stage for cost in outcome.device_stages if cost.finished}
-        if (stuck := self._stuck_in()) and stuck not in ran and not (front_only and outcome.finished):
+        if (stuck := baseline.stopped_in) and stuck not in ran and not (front_only and outcome.finished):
             return False
         ran &= {cost.stage for cost in baseline.device_stages}
         before, after = (sum(it.cpu_of(stage) for stage in ran) - 0.8 * self._floor for it in (baseline, outcome))
@@ -208,7 +205,7 @@ class Inquiry:
 
     def _largest_kernel(self) -> list[Suspect]:
         sizes = self._baseline().products.weights or self.sizes()
-        if not sizes or not self.model or self._stuck_in() == HOST_FRONT_END:
+        if not sizes or not self.model or self._baseline().stopped_in == HOST_FRONT_END:
             return []
         return [kernels.costliest(self._lab, self._unit, self._baseline(), sizes, self.model)]
 

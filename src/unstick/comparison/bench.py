@@ -134,13 +134,13 @@ class Bench:
 def summary(variant: Variant, version: str, outcomes: dict[Unit, Outcome], launch: Launch) -> Build:
     failed = next((outcome for outcome in outcomes.values() if not outcome.finished), None)
     failed = failed and replace(failed, message=failed.message.replace(variant.root, ""))
-    stuck_in = next((cost.stage for cost in failed.stages if not cost.finished), None) if failed else None
+    where = f" in {failed.stopped_in}" if failed and failed.cut_off and failed.stopped_in else ""
     return Build(
         label=variant.label,
         command=tuple(word.replace(variant.root, "") for word in variant.command.argv),
         compiler_version=version,
         ending=failed.ending if failed else Ending.FINISHED,
-        failure=failure(failed) + f" in {stuck_in}" * bool(stuck_in and failed.cut_off) if failed else None,
+        failure=failure(failed) + where if failed else None,
         message=failed.message if failed else "",
         seconds=sum(outcome.device_cpu for outcome in outcomes.values()),
         memory=max(outcome.device_memory for outcome in outcomes.values()),

@@ -68,6 +68,11 @@ class Outcome(Struct, frozen=True):
         return self.ending in (Ending.OUT_OF_TIME, Ending.OUT_OF_MEMORY)
 
     @property
+    def stopped_in(self) -> str | None:
+        """The stage that did not end."""
+        return next((cost.stage for cost in self.stages if not cost.finished), None)
+
+    @property
     def device_stages(self) -> list[StageCost]:
         return [cost for cost in self.stages if cost.stage in DEVICE_STAGES]
 
