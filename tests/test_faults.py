@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import NVCC, report_of, unstick
+from support import NVCC, copy_examples, report_of, unstick
 
 SOURCE = """\
 __device__ float blend(float a, float b) {
@@ -72,6 +72,15 @@ def test_the_line_that_ptxas_crashes_on_is_named_and_no_fix_is_made_up(project, 
     ):
         assert said in done.stdout
     assert not os.listdir(os.environ["TMPDIR"])
+
+
+def test_a_source_with_a_remedy_is_named_when_another_has_none(project, faulty_nvcc):
+    (project / "shade.cu").write_text(SOURCE)
+    copy_examples(project, "unroll_nest.cu")
+    nvcc = faulty_nvcc("popc.b32", "kill -SEGV $$")
+    done = unstick("fix", "--slow-time", "3s", "--", nvcc, "-c", "shade.cu", "unroll_nest.cu")
+    assert done.returncode == 1
+    assert re.findall(r"(\S+) has a remedy of its own", done.stdout) == ["unroll_nest.cu"]
 
 
 def test_many_small_kernels_are_told_from_one_large_one(project):

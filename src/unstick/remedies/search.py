@@ -3,7 +3,7 @@
 import time
 
 from unstick.blame.diagnose import diagnose
-from unstick.remedies import patch, proposals, split_points
+from unstick.remedies import patch, proposals, split_points, teams
 from unstick.remedies.confirmations import Confirmations
 from unstick.remedies.contest import Entry
 from unstick.remedies.finals import Finals
@@ -37,6 +37,7 @@ def find_fix(lab: Lab, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ..
     root = patch.tree_root(capture, {edit.path for entry in entries for edit in entry.candidate.change.edits})
     notes = [note for note in lab.notes if note not in diagnosis.report.notes]
     notes += [note for case in diagnosis.cases for note in split_points.advice(case)]
+    notes += [] if best else teams.advice(list(tournament.contests.values()))
     failures = {
         title: attempt for contest in tournament.contests.values() for title, attempt in contest.failures.items()
     }

@@ -27,6 +27,25 @@ def ranked(contests: list[Contest]) -> list[Entry]:
     return sorted(entries.values(), key=lambda entry: entry.rank)
 
 
+def advice(contests: list[Contest]) -> list[str]:
+    """Where nothing helps the whole command, some of its sources may still be helped."""
+    if len({contest.case.unit.source for contest in contests}) < 2:
+        return []
+    remedies = {it.case.unit.source: _worthwhile(it.case, it.ranked()) for it in contests}
+    return [
+        f"{os.path.basename(source)} has a remedy of its own: {entry.candidate.title}."
+        " For that patch, run fix on a command with this source alone."
+        for source, entry in remedies.items()
+        if entry
+    ]
+
+
+def _worthwhile(case: Case, ranking: list[Entry]) -> Entry | None:
+    return next(
+        (it for it in ranking if it.candidate.change.edits and it.is_recommendable(case.expected_seconds)), None
+    )
+
+
 def _teams(cases: list[Case], rankings: list[list[Entry]]) -> list[list[Entry | None]]:
     """Each has one entry for each case, or None where that is left as it is."""
     edits = [[it for it in ranking if it.candidate.change.edits] for ranking in rankings]
@@ -35,11 +54,7 @@ def _teams(cases: list[Case], rankings: list[list[Entry]]) -> list[list[Entry | 
         [own[min(rank, len(own) - 1)] if own else None for own in choices] for rank in range(max(map(len, choices)))
     ]
     alike = [[_entry_of(entry.candidate, ranking) for ranking in rankings] for entry in rankings[0]]
-    worthwhile = [
-        next((it for it in own if it.is_recommendable(case.expected_seconds)), None)
-        for case, own in zip(cases, edits, strict=True)
-    ]
-    return [*filter(all, alike), *by_rank, worthwhile]
+    return [*filter(all, alike), *by_rank, list(map(_worthwhile, cases, rankings))]
 
 
 def _entry_of(candidate: Candidate, ranking: list[Entry]) -> Entry | None:
