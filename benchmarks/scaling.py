@@ -18,8 +18,9 @@ CASES = {
     "fix": [
         "inline_tree+unroll_nest+template_instances+shapes/cub_comparator",
         "shapes/network+shapes/static_for+shapes/two_causes+shapes/circuit",
+        "inline_tree",
     ],
-    "reduce": ["shapes/dual_numbers"],
+    "reduce": ["shapes/dual_numbers", "inline_tree"],
 }
 OPTIONS = {"fix": [], "reduce": ["--slow-time", "3s", "--allow-large", "--output", "repro"]}
 
