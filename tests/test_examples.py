@@ -49,6 +49,41 @@ def test_why_names_the_loop_nest_and_answers_again_from_the_cache(project):
     assert api.why(command, slow_time=3).stages == report.stages
 
 
+LOOP_IN_CALLS = """\
+__device__ __forceinline__ float wave(float x) {
+#pragma unroll
+  for (int k = 0; k < 4; k++) x = sinf(x) / (x + k);
+  return x;
+}
+template <int N> __device__ __forceinline__ float tree(float x) {
+  if constexpr (N == 0) return wave(x); else return tree<N - 1>(tree<N - 1>(x) + N);
+}
+__global__ void run(float* v) { *v = tree<10>(*v); }
+"""
+CALLS_IN_LOOP = """\
+__device__ __forceinline__ float wave(float x) { return sinf(x) / (x + 1); }
+__global__ void run(float* v) {
+  float x = *v;
+#pragma unroll
+  for (int i = 0; i < 40; i++)
+#pragma unroll
+    for (int j = 0; j < 50; j++) x = wave(x + i) * wave(x - j) + wave(x);
+  *v = x;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "cause", "copies"),
+    [(LOOP_IN_CALLS, "inlining", 2**10), (CALLS_IN_LOOP, "unrolling", 40 * 50)],
+    ids=["a loop in calls", "calls in a loop"],
+)
+def test_the_count_is_of_what_the_summary_names(project, source, cause, copies):
+    (project / "mixed.cu").write_text(source)
+    finding = api.why([*COMPILE, "-c", "mixed.cu"], slow_time=3).findings[0]
+    assert (finding.cause, finding.multiplier) == (cause, copies) and f" {copies:,} " in finding.summary
+
+
 def test_why_names_the_instance_of_a_compile_that_would_never_end(project):
     copy_examples(project, "template_instances.cu")
     report = report_of("why", *QUICK, "--", *COMPILE, "-DSIZE=20", "-c", "template_instances.cu")

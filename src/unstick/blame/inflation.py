@@ -76,21 +76,21 @@ def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list
         return None
     symbol, loop, place = heat.most_common(1)[0][0]
     chain = _chain(model, shapes, copies, root, symbol, loop)
-    count = copies[symbol] * model.repeats(shapes, symbol, loop)
     loops = [link for link in chain if link.kind == "loop"]
     unrolled = math.prod(link.count for link in loops)
     own_loops = [link for link in loops if link.file in model.project.editable]
     function = names.instance(symbol)
-    if own_loops and unrolled**2 >= count:
+    if own_loops and unrolled**2 >= copies[symbol] * model.repeats(shapes, symbol, loop):
         cause, place = Cause.UNROLLING, Place(own_loops[0].file or "", own_loops[0].line or 0)
         function = own_loops[0].name
+        count = math.prod(link.count for link in chain[: len(chain) - chain[::-1].index(loops[-1])])
         nest = " x ".join(f"{link.count:,}" for link in loops)
         subject = "Nested loops are" if len(loops) > 1 else "A loop is"
         summary = (
             f"{subject} unrolled {nest} times in {names.title(function)}, which makes {count:,} copies of the body."
         )
     else:
-        cause = Cause.INLINING
+        cause, count = Cause.INLINING, copies[symbol]
         summary = f"{names.title(symbol)} is inlined {count:,} times".replace("a lambda", "A lambda")
         summary += f", and each copy is about {shapes[symbol].size:,} instructions."
     finding = Finding(
