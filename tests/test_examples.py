@@ -159,6 +159,15 @@ def test_a_healthy_compile_gets_no_patch(project):
     assert not (project / "a.out").exists()
 
 
+def test_an_array_that_a_short_list_leaves_to_be_padded_is_named_and_mended(project):
+    body = "  int best[40000] = {-1};\n  for (int i = 0; i < n; i++) out[i] = best[at[i]]++;\n"
+    (project / "padded.cu").write_text(f"__global__ void tally(const int* at, int* out, int n) {{\n{body}}}\n")
+    report = api.fix([*COMPILE, "-c", "padded.cu"], slow_time=2)
+    finding = report.why.findings[0]
+    assert (finding.cause, finding.line, finding.multiplier) == ("large_initialiser", 2, 40000)
+    assert report.best.confirmed and "+  int best[40000] = {};" in report.best.patch
+
+
 def test_several_slow_sources_get_one_patch(project):
     copy_examples(project, "inline_tree.cu", "unroll_nest.cu")
     report = report_of("fix", *QUICK, "--", *COMPILE, "-c", "inline_tree.cu", "unroll_nest.cu")

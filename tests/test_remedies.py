@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import NVCC
 
+from unstick.blame.initialisers import large_initialisers
 from unstick.blame.records import Cause, Finding
 from unstick.blame.suspect import Suspect
 from unstick.outline import Place
@@ -26,6 +27,7 @@ CAPTURE = SimpleNamespace(
 HOST = """
 #include <cstdio>
 #include <math.h>
+#include <string.h>
 #define __device__
 #define __host__
 #define __constant__
@@ -150,8 +152,13 @@ def test_min_and_max_as_comparisons(tmp_path, call):
         "Bin bins[3000] = {}; out[0] = bins[int(in[5])].weight + sizeof bins;",
         "Loose all[3000] = {}; out[0] = all[int(in[5])].extra + all[9].weight;",
         "const double steps[] = {" + "1.5, " * 2500 + "}; out[0] = steps[int(in[5])];",
+        "int best[9000] = {-1, 4}; best[int(in[5])]++; out[0] = best[0] * 9 + best[1] + best[2] + sizeof best;",
+        "float grid[90][100]{{1}, {2, 3}}; out[0] = grid[int(in[5])][1] + grid[0][0] + grid[1][2] + grid[89][99];",
+        "Loose all[3000] = {1, 2, 4}; out[0] = all[0].extra + all[1].weight + all[1].extra + all[2].weight;",
+        'char text[9000] = "ab"; out[0] = text[int(in[5])] + text[2] + text[8999];',
+        "const int best[9000] = {-1}; out[0] = best[int(in[5])];",
     ],
-    ids=["struct", "array", "array with members to zero", "table"],
+    ids=["struct", "array", "members to zero", "table", "padded", "rows", "no braces", "text", "const"],
 )
 def test_large_initialisers(tmp_path, declaration):
     code = f"""
@@ -168,6 +175,17 @@ __global__ void compute(const double* in, double* out) {{ soil(); fill(in, out);
 """.encode()
     candidates = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=10)
     assert_same(code, [it.change.edits for it in candidates if not it.risk], tmp_path)
+
+
+@pytest.mark.parametrize("declaration", ["float v[9000] = {0.0f};", "bool v[9000] = {false};", "int v[N] = {1, 2};"])
+def test_zeros_and_short_arrays_are_no_large_initialisers(declaration):
+    code = f"template <int N> __global__ void compute() {{ {declaration} }}".encode()
+    assert large_initialisers(project_of(code), ["nvcc"])[1] == []
+
+
+def test_an_array_of_pointers_to_const_can_change_and_is_not_made_static():
+    code = b"__global__ void compute() { const char* words[] = {%s}; }" % (b'"1", ' * 2500)
+    assert proposals(initialiser, code, Cause.LARGE_INITIALISER, line=1) == []
 
 
 def test_a_constructor_is_only_an_alternative_where_the_aggregate_is_relied_on():

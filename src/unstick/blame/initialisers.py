@@ -20,7 +20,7 @@ def large_initialisers(project: Project, argv: Sequence[str]) -> tuple[Aggregate
         os.fsencode(name): os.fsencode(value) for name, _, value in (text.partition("=") for text in definitions)
     }
     aggregates = Aggregates(project, defines)
-    large = [found for found in aggregates.initialised() if found.elements >= _LARGE and _writes_values(found)]
+    large = [found for found in aggregates.initialised() if found.elements >= _LARGE]
     return aggregates, sorted(large, key=lambda found: -found.elements)
 
 
@@ -46,18 +46,13 @@ def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
         )
 
 
-def _writes_values(found: Initialised) -> bool:
-    has_defaults = found.record and (b"=" in (text := found.record.source.of(found.record.body)) or b"{}" in text)
-    return bool(has_defaults or found.declarator.child_by_field_name("value") or found.record)
-
-
 def _shrunk(found: Initialised, divisor: int) -> tuple[Edit, ...]:
     value = found.declarator.child_by_field_name("value")
-    if value and len(items := value.named_children) > _LARGE // 8:
+    if value and not found.is_padded and len(items := value.named_children) > _LARGE // 8:
         source, start = found.function.source, items[len(items) // divisor].end_byte
         lines = b"\n" * source.text.count(b"\n", start, items[-1].end_byte)
         return (source.edit(start, items[-1].end_byte, lines),)
     if not found.bound:
         return ()
     source, size = found.bound
-    return (source.replace(size, b"(%s) / %d + 1" % (source.of(size), divisor)),)
+    return (source.replace(size, b"(%s) / %d + %d" % (source.of(size), divisor, max(1, found.listed))),)

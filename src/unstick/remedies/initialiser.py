@@ -4,6 +4,7 @@
   so no code in the project may initialise it from a list.
 - A local array moves into such a struct, and its name becomes a reference to it.
 - A const list of literals becomes static.
+- An array with a few values in front is zeroed, and those are copied into it.
 """
 
 import os
@@ -42,6 +43,7 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
         if is_array:
             yield from _static_table(found)
             yield from _array_in_holder(found, aggregates)
+            yield from _zeroed_and_copied(found)
         elif found.record:
             yield from _constructor(found.record, aggregates, capture)
 
@@ -101,13 +103,34 @@ def _needs_an_aggregate(record: Record, capture: Capture, in_header: bool) -> st
 def _static_table(found: Initialised) -> Iterator[Candidate]:
     source = found.function.source
     value = source.of(found.declarator.child_by_field_name("value"))
-    if (
-        source.of(found.statement).startswith(b"const")
-        and b"," in value
-        and not re.search(rb"(?<![\w.])[A-Za-z_]", value)
-    ):
+    if _is_const(found) and found.listed and not re.search(rb"(?<![\w.])[A-Za-z_]", value):
         start = found.statement.start_byte
         yield Candidate("the table made static", "initialiser", Change((source.edit(start, start, b"static "),)))
+
+
+def _is_const(found: Initialised) -> bool:
+    """The array itself, and not what its elements point to."""
+    declared = found.function.source.of(found.statement).partition(b"[")[0]
+    return bool(re.search(rb"\bconst(?:expr)?\b", declared.rpartition(b"*")[2]))
+
+
+def _zeroed_and_copied(found: Initialised) -> Iterator[Candidate]:
+    source, statement, record = found.function.source, found.statement, found.record
+    value = found.declarator.child_by_field_name("value")
+    is_alone = len(statement.children_by_field_name("declarator")) == 1
+    in_block = statement.parent and statement.parent.type in ("compound_statement", "case_statement")
+    has_methods = record and b"(" in record.source.of(record.body)  # its bytes may not be free to move
+    if not (value and found.is_padded and is_alone and in_block) or has_methods or _is_const(found):
+        return
+    head = source.text[statement.start_byte : value.start_byte]
+    outermost = re.search(rb"(\w+)\s*\[[^][]+\]", head)
+    if not outermost or (start := outermost[1] + b"_start") in source.of(statement):
+        return
+    name, values = outermost[1], b"%s%s[]%s" % (head[: outermost.start()], start, head[outermost.end() :])
+    copy = b"{ %s%s; memcpy(%s, %s, sizeof %s); }" % (values, source.of(value), name, start, start)
+    zeroed = b"{};\n%s%s" % (source.indent_at(statement.start_byte), copy)
+    edits = (source.edit(value.start_byte, statement.end_byte, zeroed),)
+    yield Candidate(f"{name.decode()} zeroed, and its first values copied in", "initialiser", Change(edits))
 
 
 def _array_in_holder(found: Initialised, aggregates: Aggregates) -> Iterator[Candidate]:

@@ -1,4 +1,4 @@
-"""Finds large arrays of structs that are initialised in device code."""
+"""Finds large arrays and structs that are initialised in device code."""
 
 import ast
 import operator
@@ -19,6 +19,7 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Div: lambda a, b: a // (b or 1),
     ast.LShift: lambda a, b: a << min(abs(b), 62),
 }
+_ZEROS = re.compile(rb'(?:[\s{},".]|0[0.uUlLfF]*+|false|nullptr|NULL)*+')
 
 
 class Record(NamedTuple):
@@ -44,6 +45,12 @@ class Initialised(NamedTuple):
     record: Record | None  # its type, or its elements'
     elements: int
     bound: tuple[Source, Node] | None  # the size of its largest array
+    listed: int  # about how many values are written, where they are not all zero
+
+    @property
+    def is_padded(self) -> bool:
+        """As in `= {-1}`, where the zeros that follow are written out too."""
+        return 0 < 4 * self.listed < self.elements
 
 
 class Aggregates:
@@ -67,10 +74,11 @@ class Aggregates:
                     continue
                 record = self.record_of(source, statement)
                 for declarator in statement.children_by_field_name("declarator"):
-                    value = declarator.child_by_field_name("value")
-                    listed = source.of(value).count(b",") + 1 if value and value.type == "initializer_list" else 0
-                    elements, bound = self._elements(source, declarator, record, 0) if record else (0, None)
-                    yield Initialised(function, statement, declarator, record, max(elements, listed), bound)
+                    listed = _listed(source, declarator.child_by_field_name("value"))
+                    elements, bound = self._elements(source, declarator, record, 0) if record or listed else (0, None)
+                    if not record and not (bound and self.evaluate(source.of(bound[1]))):
+                        elements, bound = 0, None  # most lists for an array of unknown length fill it
+                    yield Initialised(function, statement, declarator, record, max(elements, listed), bound, listed)
 
     def record_of(self, source: Source, declaration: Node) -> Record | None:
         kind = source.of(declaration.child_by_field_name("type"))
@@ -128,6 +136,12 @@ class Aggregates:
         constant = re.compile(rb"\b(?:const|constexpr|enum)\b[^;()]*?\b%s\s*=([^;,}]+)" % name)
         found = (constant.search(source.code) for source in self._project.own_sources if name in source.text)
         return next((match[1] for match in found if match), b"")
+
+
+def _listed(source: Source, value: Node | None) -> int:
+    if not value or value.type not in ("initializer_list", "string_literal") or _ZEROS.fullmatch(source.of(value)):
+        return 0
+    return len(source.of(value)) if value.type == "string_literal" else source.of(value).count(b",") + 1
 
 
 def _is_function(member: Node) -> bool:
