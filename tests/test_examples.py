@@ -159,13 +159,21 @@ def test_a_healthy_compile_gets_no_patch(project):
     assert not (project / "a.out").exists()
 
 
-def test_an_array_that_a_short_list_leaves_to_be_padded_is_named_and_mended(project):
-    body = "  int best[40000] = {-1};\n  for (int i = 0; i < n; i++) out[i] = best[at[i]]++;\n"
-    (project / "padded.cu").write_text(f"__global__ void tally(const int* at, int* out, int n) {{\n{body}}}\n")
-    report = api.fix([*COMPILE, "-c", "padded.cu"], slow_time=2)
-    finding = report.why.findings[0]
-    assert (finding.cause, finding.line, finding.multiplier) == ("large_initialiser", 2, 40000)
-    assert report.best.confirmed and "+  int best[40000] = {};" in report.best.patch
+def test_two_initialisers_that_are_each_slow_are_both_named_and_mended(project):
+    (project / "both.cu").write_text("""\
+struct Cell { float weight = 1; int tag = -1; };
+__global__ void tally(const int* at, int* out, int n) {
+  int best[60000] = {-1};
+  Cell cells[25000] = {};
+  short innocent[2100] = {1};
+  for (int i = 0; i < n; i++) out[i] = best[at[i]]++ + cells[at[i]].tag++ + innocent[at[i]]++;
+}
+""")
+    report = api.fix([*COMPILE, "-c", "both.cu"], slow_time=3)
+    found = [(it.cause, it.line, it.multiplier) for it in report.why.findings]
+    assert found == [("large_initialiser", 3, 60000), ("large_initialiser", 4, 50000)]
+    assert report.best.confirmed and "+  int best[60000] = {};" in report.best.patch
+    assert "cells_holder" in report.best.patch
 
 
 def test_several_slow_sources_get_one_patch(project):

@@ -107,33 +107,35 @@ class Inquiry:
             return []
         # With several suspects, each must be shown to cost something by itself.
         margin = max(0.12 * self._slow_time, 0.3 * all_cured.device_cpu)
+        in_front = [suspect for suspect in suspects if suspect.in_front_end]
         tests = {
-            id(suspect): self._lab.submit(
-                self._trial_of_front(suspect, max(limit, 4 * all_cured.cpu))
-                if suspect.in_front_end
-                else self._trial([other for other in suspects if other is not suspect], all_cured.cpu + 1.5 * margin)
-            )
+            id(suspect): self._lab.submit(self._trial(_others(suspect, suspects), all_cured.cpu + 1.5 * margin))
             for suspect in suspects
-            if len(suspects) > 1
+            if len(in_front if suspect.in_front_end else suspects) > 1
         }
+        # A later stage's cure can take the front end's cause with it, so those are also tried without the rest.
+        is_mixed = 0 < len(in_front) < len(suspects)
+        front = self._lab.submit(self._trial_of_front(in_front, max(limit, 4 * all_cured.cpu))) if is_mixed else None
         samples = self._samples(suspects[0], suspects)
 
-        def costs_something(suspect: Suspect) -> bool:
-            left = tests[id(suspect)].result()
+        def costs_something(left: Outcome) -> bool:
             return left.cut_off or left.device_cpu > all_cured.device_cpu + margin
 
-        likely = [it for it in suspects if it.in_front_end or not tests or costs_something(it)]
+        left = {key: test.result() for key, test in tests.items()}
+        likely = [it for it in suspects if id(it) not in left or costs_something(left[id(it)])]
         if likely:
             self._on_likely(likely, self._floor)
         baseline = self._baseline()
         if not self._relieves(all_cured):
             return []
-        found = []
-        for suspect in likely:
-            own = tests[id(suspect)].result() if tests else None
-            if not (own and suspect.in_front_end) or self._relieves(own, front_only=True):
-                found.append(self._with_evidence(suspect, all_cured, own))
-        if not found and tests:
+        front_cured = front.result() if front else None
+        front_is_guilty = not front_cured or self._relieves(front_cured, front_only=True)
+        found = [
+            self._with_evidence(it, all_cured, left.get(id(it)), front_cured)
+            for it in likely
+            if front_is_guilty or not it.in_front_end
+        ]
+        if not found and len(suspects) > 1:
             # Each cure is enough without the others, so they are one cause seen twice. The later is more exact.
             return self._confirm(suspects[1:])
         if found and (found[0] is not suspects[0] or not found[0].finding.growth):
@@ -146,12 +148,7 @@ class Inquiry:
         return found
 
     def _samples(self, suspect: Suspect, suspects: list[Suspect]) -> list[tuple[float, Future[Outcome]]]:
-        # Taking a function's statements out would take its chain of consts with them.
-        others = [
-            it
-            for it in suspects
-            if it is not suspect and not (suspect.in_front_end and it.function == suspect.function)
-        ]
+        others = _others(suspect, suspects)
         limit = 2 * self._floor + 0.7 * self._slow_time
         samples = []
         for fraction, edits in suspect.smaller:
@@ -166,8 +163,8 @@ class Inquiry:
         request = Request(Scope.DEVICE, self._unit, host_front_end=host_front_end)
         return Trial(request, Allowance(cpu), Change(merge(_cures(cured), edits)))
 
-    def _trial_of_front(self, cured: Suspect, cpu: float) -> Trial:
-        return Trial(Request(Scope.FRONT, self._unit, host_front_end=True), Allowance(cpu), Change(_cures([cured])))
+    def _trial_of_front(self, cured: list[Suspect], cpu: float) -> Trial:
+        return Trial(Request(Scope.FRONT, self._unit, host_front_end=True), Allowance(cpu), Change(_cures(cured)))
 
     def _trial_of_health(self, change: Change) -> Trial:
         in_front_end = self._baseline().stopped_in == HOST_FRONT_END
@@ -190,16 +187,18 @@ class Inquiry:
         too_large = held > self._lab.options.slow_memory or (baseline.ending == Ending.OUT_OF_MEMORY and stuck in ran)
         return (before > _NOISE * self._slow_time and after < 0.55 * before) or (too_large and holds < held / 2)
 
-    def _with_evidence(self, suspect: Suspect, all_cured: Outcome, own: Outcome | None = None) -> Suspect:
+    def _with_evidence(
+        self, suspect: Suspect, all_cured: Outcome, left: Outcome | None = None, front_cured: Outcome | None = None
+    ) -> Suspect:
+        """`left` is the trial with this cause alone, and `front_cured` that of the front end without its causes."""
         figures = f"{duration(all_cured.device_cpu)} and {size(all_cured.device_memory)}"
-        evidence = f"with {suspect.cured}, the device code compiles in {figures}"
-        if own:
-            taken = f"{'over ' * own.cut_off}{duration(own.device_cpu)}"
-            evidence = (
-                f"with {suspect.cured}, the stages before the last take {taken}"
-                if suspect.in_front_end
-                else f"with only this cause left the device code takes {taken}; with {suspect.cured} too, {figures}"
-            )
+        if left:
+            evidence = f"with only this cause left the device code takes {_taken(left)}"
+            evidence += f"; with {suspect.cured} too, {figures}"
+        elif front_cured:
+            evidence = f"with {suspect.cured}, the stages before the last take {_taken(front_cured)}"
+        else:
+            evidence = f"with {suspect.cured}, the device code compiles in {figures}"
         suspect.finding = replace(suspect.finding, confirmed=True, evidence=evidence)
         return suspect
 
@@ -216,6 +215,20 @@ class Inquiry:
 def _is_surely_huge(suspect: Suspect) -> bool:
     """Longer than people write by hand."""
     return not suspect.in_front_end and (suspect.finding.multiplier or 0) >= _GENERATED_STATEMENTS
+
+
+def _taken(outcome: Outcome) -> str:
+    return "over " * outcome.cut_off + duration(outcome.device_cpu)
+
+
+def _others(suspect: Suspect, suspects: list[Suspect]) -> list[Suspect]:
+    """Those whose cures leave this one. Taking a function's statements out would take its chain of consts too."""
+    return [
+        it
+        for it in suspects
+        if it.cure != suspect.cure
+        and not (suspect.in_front_end and not it.in_front_end and it.function == suspect.function)
+    ]
 
 
 def _cures(suspects: Iterable[Suspect]) -> tuple[Edit, ...]:
