@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import NVCC
 
-from unstick.blame.initialisers import large_initialisers
+from unstick.blame import initialisers
 from unstick.blame.records import Cause, Finding
 from unstick.blame.suspect import Suspect
 from unstick.outline import Place
@@ -25,6 +25,7 @@ CAPTURE = SimpleNamespace(
     survey=Survey(COMMAND, (Unit(PATH, "sm_90"),), (), (), (), (), "13.0"),
 )
 HOST = """
+#include <array>
 #include <cstdio>
 #include <math.h>
 #include <string.h>
@@ -157,13 +158,20 @@ def test_min_and_max_as_comparisons(tmp_path, call):
         "Loose all[3000] = {1, 2, 4}; out[0] = all[0].extra + all[1].weight + all[1].extra + all[2].weight;",
         'char text[9000] = "ab"; out[0] = text[int(in[5])] + text[2] + text[8999];',
         "const int best[9000] = {-1}; out[0] = best[int(in[5])];",
+        "std::array<Loose, 3000> all{}; out[0] = all[int(in[5])].extra + all[9].weight + all.size();",
+        "using Bins = std::array<Bin, 3000>; Bins bins = {}; out[0] = bins[int(in[5])].weight;",
+        "Pool<Bin, 3000> pool; Pool<int, 900> few; out[0] = pool.all[9].weight + few.all[int(in[5])];",
     ],
-    ids=["struct", "array", "members to zero", "table", "padded", "rows", "no braces", "text", "const"],
+    ids=[
+        *("struct", "array", "members to zero", "table", "padded", "rows", "no braces", "text", "const"),
+        *("library array", "alias", "template"),
+    ],
 )
 def test_large_initialisers(tmp_path, declaration):
     code = f"""
 struct Bin {{ double weight = 2; }};
 struct Loose {{ double weight = 3; int extra; }};
+template <class T, int N> struct Pool {{ std::array<T, N> all{{}}; }};
 struct Table {{
     Bin bins[3000] = {{}};
     Loose loose[16];
@@ -173,14 +181,32 @@ __device__ void soil() {{ volatile char stack[99000]; for (auto& byte : stack) b
 __device__ __noinline__ void fill(const double* in, double* out) {{ {declaration} }}
 __global__ void compute(const double* in, double* out) {{ soil(); fill(in, out); }}
 """.encode()
-    candidates = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=10)
+    candidates = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=11)
     assert_same(code, [it.change.edits for it in candidates if not it.risk], tmp_path)
 
 
-@pytest.mark.parametrize("declaration", ["float v[9000] = {0.0f};", "bool v[9000] = {false};", "int v[N] = {1, 2};"])
-def test_zeros_and_short_arrays_are_no_large_initialisers(declaration):
-    code = f"template <int N> __global__ void compute() {{ {declaration} }}".encode()
-    assert large_initialisers(project_of(code), ["nvcc"])[1] == []
+@pytest.mark.parametrize(
+    ("declaration", "counts"),
+    [
+        ("float v[9000] = {0.0f}; bool w[9000] = {false}; int x[N] = {1, 2}; std::array<int, 9000> y{};", []),
+        ("Hit* v[9000] = {}; std::array<Hit*, 9000> w{}; Vec<Hit, 3> x; Round y;", []),
+        ("Vec<Hit, 2 * K> v{};", [6000]),
+        ("auto v = Vec<Vec<int, K>, 3>{};", [4500]),
+        ("Hits<K> v; cuda::std::array<Hits<K>, 2> w{};", [6000, 3000]),
+        ("std::array<int, 9000> v{1};", [9000]),
+        ("Vec<Hit, N> v{};", [None]),
+    ],
+)
+def test_initialisers_are_counted_through_aliases_and_templates(declaration, counts):
+    code = f"""
+constexpr int K = 1500;
+typedef struct {{ float t = 1; int id; }} Hit;
+template <class T, int N = 1> struct Vec {{ T v[N]; }};
+template <int N> using Hits = std::array<Hit, N>;
+using Round = std::array<Round, 1>;
+template <int N> __global__ void compute() {{ {declaration} }}
+""".encode()
+    assert [it.finding.multiplier for it in initialisers.suspects(project_of(code), ["nvcc"])] == counts
 
 
 def test_an_array_of_pointers_to_const_can_change_and_is_not_made_static():

@@ -27,13 +27,15 @@ def large_initialisers(project: Project, argv: Sequence[str]) -> tuple[Aggregate
 def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
     for found in large_initialisers(project, argv)[1][:4]:
         source, function = found.function.source, found.function
-        what = found.record.name.decode() if found.record else "an array"
+        layout = found.layout
+        what = " of ".join(["an array"] * layout.is_array + ([layout.record.name.decode()] if layout.record else []))
+        how = "store by store" if layout.is_guess else f"as about {found.elements:,} stores"
         finding = Finding(
             cause=Cause.LARGE_INITIALISER,
-            summary=f"Initialising {what} in {function.name}() is written out as about {found.elements:,} stores.",
+            summary=f"Initialising {what} in {function.name}() is written out {how}.",
             kernel=kernel_reaching(function, project),
             function=function.name,
-            multiplier=found.elements,
+            multiplier=None if layout.is_guess else found.elements,
         )
         steps = [max(2, found.elements // size) for size in (4000, 8000)] if found.elements > 16_000 else []
         yield Suspect(
@@ -52,7 +54,7 @@ def _shrunk(found: Initialised, divisor: int) -> tuple[Edit, ...]:
         source, start = found.function.source, items[len(items) // divisor].end_byte
         lines = b"\n" * source.text.count(b"\n", start, items[-1].end_byte)
         return (source.edit(start, items[-1].end_byte, lines),)
-    if not found.bound:
+    if not found.layout.bound:
         return ()
-    source, size = found.bound
+    source, size, _ = found.layout.bound
     return (source.replace(size, b"(%s) / %d + %d" % (source.of(size), divisor, max(1, found.listed))),)

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from tree_sitter import Node
 
@@ -19,16 +20,22 @@ from unstick.blame.records import Cause
 from unstick.blame.suspect import Suspect
 from unstick.remedies.candidate import Candidate
 from unstick.remedies.patch import tree_root
-from unstick.source.aggregates import Aggregates, Initialised, Record
+from unstick.source.aggregates import Aggregates, Initialised
 from unstick.source.edits import Edit
 from unstick.source.lexing import NAME
 from unstick.source.syntax import Project, Source, descendants
+from unstick.source.type_names import Record
 from unstick.trials.capture import Capture
 from unstick.trials.records import Change
 
 _SOURCES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".cxx", ".inl", ".hip")
-_EMPTY_BRACES = re.compile(rb"\](\s*=?\s*\{\s*\})\s*;")
+_EMPTY_BRACES = re.compile(rb"([\]\w])(\s*=?\s*\{\s*\})\s*;")
 _MOST_FILES = 20_000
+
+
+class Braces(NamedTuple):
+    removal: tuple[Edit, ...] = ()
+    were_zeroing: bool = False  # and so the constructor must
 
 
 def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Candidate]:
@@ -39,24 +46,24 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
         source = found.function.source
         if (source.path, source.line_of(found.statement.start_byte)) != (suspect.finding.file, suspect.finding.line):
             continue
-        is_array = b"[" in source.of(found.declarator).partition(b"=")[0].partition(b"{")[0]
-        if is_array:
+        if found.layout.is_array:
             yield from _static_table(found)
             yield from _array_in_holder(found, aggregates)
             yield from _zeroed_and_copied(found)
-        elif found.record:
-            yield from _constructor(found.record, aggregates, capture)
+        elif found.layout.record:
+            yield from _constructor(found.layout.record, aggregates, capture)
 
 
 def _constructor(record: Record, aggregates: Aggregates, capture: Capture) -> Iterator[Candidate]:
     source = record.source
     if re.search(rb"\b%s\s*\(" % record.name, source.of(record.body)) or not record.fields:
         return
+    braces = {field: _costly_braces(source, field, aggregates) for field in record.fields}
     zeroed = [
         source.of(member if member.type == "field_identifier" else next(descendants(member, "field_identifier")))
         + b"()"
         for field in record.fields
-        if not field.child_by_field_name("default_value")
+        if not field.child_by_field_name("default_value") or braces[field].were_zeroing
         for member in field.children_by_field_name("declarator")
     ]
     in_header = source.path not in {unit.source for unit in capture.survey.units}
@@ -77,8 +84,10 @@ def _constructor(record: Record, aggregates: Aggregates, capture: Capture) -> It
         risk = "its base class would no longer be zeroed"
     elif user := _needs_an_aggregate(record, capture, in_header):
         risk = f"{record.name.decode()} stops being an aggregate, which {user} may rely on"
-    braces = (edit for field in record.fields for edit in _without_needless_braces(source, field, aggregates))
-    edits = (*braces, source.insert_lines(record.body.end_byte - 1, lines))
+    edits = (
+        *(edit for it in braces.values() for edit in it.removal),
+        source.insert_lines(record.body.end_byte - 1, lines),
+    )
     yield Candidate(f"a constructor for {record.name.decode()}", "initialiser", Change(edits), risk=risk)
 
 
@@ -115,7 +124,7 @@ def _is_const(found: Initialised) -> bool:
 
 
 def _zeroed_and_copied(found: Initialised) -> Iterator[Candidate]:
-    source, statement, record = found.function.source, found.statement, found.record
+    source, statement, record = found.function.source, found.statement, found.layout.record
     value = found.declarator.child_by_field_name("value")
     is_alone = len(statement.children_by_field_name("declarator")) == 1
     in_block = statement.parent and statement.parent.type in ("compound_statement", "case_statement")
@@ -145,21 +154,32 @@ def _array_in_holder(found: Initialised, aggregates: Aggregates) -> Iterator[Can
     indent, holder = source.indent_at(statement.start_byte), name + b"_holder"
     kind = holder.title().replace(b"_", b"")
     space = b"__host__ " * found.function.on_host + b"__device__"
-    closing = b" %s %s() {} } %s;\n%sauto& %s = %s.%s;" % (space, kind, holder, indent, name, holder, name)
+    braces = _costly_braces(source, statement, aggregates)
+    constructor = b"%s %s()%s {}" % (space, kind, b" : %s()" % name * braces.were_zeroing)
+    closing = b" %s } %s;\n%sauto& %s = %s.%s;" % (constructor, holder, indent, name, holder, name)
     edits = (
         source.edit(statement.start_byte, statement.start_byte, b"struct %s { " % kind),
-        *_without_needless_braces(source, statement, aggregates),
+        *braces.removal,
         source.edit(statement.end_byte, statement.end_byte, closing),
     )
     yield Candidate(f"{name.decode()} initialised by a constructor", "initialiser", Change(edits))
 
 
-def _without_needless_braces(source: Source, declaration: Node, aggregates: Aggregates) -> Iterator[Edit]:
-    """`= {}` on an array is a copy from a table, at twice the cost of running each element's defaults."""
-    element = aggregates.record_of(source, declaration)
+def _costly_braces(source: Source, declaration: Node, aggregates: Aggregates) -> Braces:
+    """Even in a constructor, `= {}` on `std::array` is written out.
+
+    On a plain array it is a copy from a table, at twice the cost of running each element's defaults.
+    """
+    declarators = declaration.children_by_field_name("declarator")
     braces = _EMPTY_BRACES.search(source.code, declaration.start_byte, declaration.end_byte)
-    if element and braces and b"*" not in source.of(declaration).partition(b"[")[0] and _is_all_defaults(element):
-        yield source.edit(*braces.span(1), b"")
+    if not braces or len(declarators) != 1:
+        return Braces()
+    # A template's parameters are left unknown, since the edit must suit all of its instances.
+    layout = aggregates.layout(source, declaration, declarators[0], {})
+    were_zeroing = not (layout.record and _is_all_defaults(layout.record))
+    if not layout.is_array or (were_zeroing and braces[1] == b"]"):
+        return Braces()
+    return Braces((source.edit(*braces.span(2), b""),), were_zeroing)
 
 
 def _is_all_defaults(record: Record) -> bool:
