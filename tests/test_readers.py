@@ -98,12 +98,18 @@ def test_a_damaged_plan_is_read_or_refused(plan, data):
         ("_ZNK4LessclEdd", "Less::operator()", "Less::operator()", []),
         ("_ZltIfEb4PairIT_ES2_", "operator<<float>", "operator<", ["float"]),
         ("_ZN12_GLOBAL__N_14stepEv", "step", "step", []),
+        ("_Z4leafIiEDcT_", "leaf<int>", "leaf", ["int"]),
+        ("_Z4leafIiEDTcl1gfp_EET_", "leaf<int>", "leaf", ["int"]),
         ("plain", "plain", "plain", []),
     ],
 )
 def test_names(symbol, instance, template, arguments):
     assert (names.instance(symbol), names.template(symbol)) == (instance, template)
     assert names.template_arguments(symbol) == arguments
+
+
+def test_a_long_name_loses_whole_scopes():
+    assert names.brief("cub::CUB_300001_SM_900::BlockMergeSort::Sort", 25) == "BlockMergeSort::Sort"
 
 
 @settings(max_examples=40)

@@ -63,7 +63,9 @@ def brief(name: str, width: int = 100) -> str:
     if len(name) <= width:
         return name
     shown = "".join(char for char, depth in zip(name, _depths(name), strict=True) if depth == 0)
-    return shown[-width:] + ("<...>" if "<" in name else "")
+    if len(shown) > width:
+        shown = shown[-width - 2 :].partition("::")[2] or shown[-width:]
+    return shown + ("<...>" if "<" in name else "")
 
 
 def _depths(text: str) -> list[int]:
@@ -80,6 +82,7 @@ def _name_span(text: str) -> tuple[int, int]:
     """The name between a signature's return type and its parameters."""
     depths = _depths(text)
     opens = [at for at, char in enumerate(text) if char == "(" and depths[at] == 1]
+    opens = [at for at in opens if not text.endswith("decltype", 0, at)]
     end = opens[-1] if opens else len(text)
     first = opens[0] if opens else end
     spaces = [at for at in range(first) if text[at] == " " and not depths[at] and not text[:at].endswith("operator")]
