@@ -25,7 +25,8 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
 
     def dropping(names: list[bytes], risk: str | None = None) -> Candidate:
         edits = tuple(without_const(scalars, scalars.declared[name]) for name in names)
-        return Candidate(f"const dropped from {len(names):,} local values", "const_chain", Change(edits), risk=risk)
+        title = f"const dropped from {len(names):,} values in {scalars.function.name}()"
+        return Candidate(title, "const_chain", Change(edits), risk=risk)
 
     if safe:
         yield dropping(safe)
