@@ -8,8 +8,13 @@ from support import COMPILE, EXAMPLES, NVCC, QUICK, copy_examples, generated, re
 
 import unstick as api
 from unstick.api.common import open_lab
+from unstick.blame import growth
 from unstick.blame.diagnose import diagnose
+from unstick.blame.inquiry import Inquiry
 from unstick.reports.why import headline
+from unstick.source.syntax import Project
+from unstick.toolchains.base import Request, Scope
+from unstick.trials.records import Allowance, Ending, Outcome, StageCost, Trial
 
 
 def apply(report):
@@ -141,6 +146,25 @@ __global__ void innocent(float* out) { Table table{}; table.cells[int(out[1])] =
 """)
     report = api.why([*COMPILE, "-DSIZE=6", "-c", "both.cu"], slow_time=30, slow_memory=300 << 20)
     assert [finding.function for finding in report.findings] == ["falloff"]
+
+
+def test_a_compile_that_was_cut_off_too_soon_to_show_a_gain_is_run_on(project):
+    copy_examples(project, "inline_tree.cu")
+    with open_lab([*COMPILE, "-c", "inline_tree.cu"], ".", {"slow_time": 2}) as lab:
+        capture, unit = lab.capture, lab.capture.survey.units[0]
+        glimpse = lab.run(Trial(Request(Scope.DEVICE, unit, host_front_end=False), Allowance(0.2)))
+        source = Project(capture.files, capture.editable, capture.survey.dialect)
+        finding = Inquiry(lab, source, unit, lambda: glimpse, lambda *likely: None).confirmed()[0].finding
+    assert glimpse.cut_off and (finding.cause, finding.function, finding.confirmed) == ("inlining", "falloff", True)
+
+
+def test_samples_that_foresee_less_than_was_seen_give_no_estimate():
+    def spent(cicc, ptxas):
+        return Outcome(Ending.FINISHED, (StageCost("cicc", cicc, 0), StageCost("ptxas", ptxas, 0)))
+
+    stuck = Outcome(Ending.OUT_OF_TIME, (StageCost("cicc", 10, 0, finished=False),))
+    assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 0.4))], stuck, linear=True) is None
+    assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 20.3))], stuck, linear=True).stage == "ptxas"
 
 
 def test_a_cause_inside_cub_is_mended_in_the_users_comparator(project):

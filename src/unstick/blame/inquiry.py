@@ -22,6 +22,7 @@ from unstick.units import duration, size
 _ASSUMED_TRIPS = 32
 _GENERATED_STATEMENTS = 300
 _USUAL_HEADERS = 250
+_DECISIVE = 2  # a baseline this many times as long as the cured compile shows a gain
 _NOISE = 0.05  # of the time that counts as slow
 
 
@@ -101,8 +102,9 @@ class Inquiry:
         return outcome.products.outline, found
 
     def _confirm(self, suspects: list[Suspect]) -> list[Suspect]:
-        limit = max(0.6 * self._slow_time, 2.5 * self._floor, 2)
-        all_cured = self._lab.run(self._trial(suspects, limit))
+        limit = max(0.6 * self._slow_time, 4 * self._floor, 2)
+        curing = self._trial(suspects, limit)
+        all_cured = self._lab.run(curing)
         if not all_cured.finished:
             return []
         # With several suspects, each must be shown to cost something by itself.
@@ -125,11 +127,11 @@ class Inquiry:
         likely = [it for it in suspects if id(it) not in left or costs_something(left[id(it)])]
         if likely:
             self._on_likely(likely, self._floor)
-        baseline = self._baseline()
-        if not self._relieves(all_cured):
+        baseline = self._long_enough(curing.request, all_cured)
+        if not self._relieves(baseline, all_cured):
             return []
         front_cured = front.result() if front else None
-        front_is_guilty = not front_cured or self._relieves(front_cured, front_only=True)
+        front_is_guilty = not front_cured or self._relieves(baseline, front_cured, front_only=True)
         found = [
             self._with_evidence(it, all_cured, left.get(id(it)), front_cured)
             for it in likely
@@ -173,9 +175,19 @@ class Inquiry:
         cpu = 2 * self._baseline().cpu + 2 if crashed else max(2.5 * self._floor + 0.8, 0.25 * self._slow_time, 1.5)
         return Trial(request, Allowance(cpu + in_front_end * 1.5), change)
 
-    def _relieves(self, outcome: Outcome, front_only: bool = False) -> bool:
+    def _long_enough(self, request: Request, cured: Outcome) -> Outcome:
+        """The baseline, run on where it was cut off too soon to show a gain, as behind a large library's headers."""
+        baseline, needed = self._baseline(), _DECISIVE * cured.cpu
+        ran = {cost.stage for cost in cured.stages}
+        is_short = baseline.stopped_in in ran and sum(map(baseline.cpu_of, ran)) < needed
+        if baseline.ending != Ending.OUT_OF_TIME or not is_short or self._relieves(baseline, cured):
+            return baseline
+        self._lab.options.progress("running the original for longer")
+        longer = self._lab.run(Trial(request, Allowance(needed)))
+        return longer if longer.finished or longer.cut_off else baseline
+
+    def _relieves(self, baseline: Outcome, outcome: Outcome, front_only: bool = False) -> bool:
         """Whether the stages that both ran now need much less time or memory."""
-        baseline = self._baseline()
         if baseline.ending == Ending.CRASHED:
             return outcome.finished
         ran = {cost.stage for cost in outcome.device_stages if cost.finished}
