@@ -44,7 +44,8 @@ class Finals:
             original = self._original(6 * self._lab.options.slow_time)
             if not original.finished:
                 break
-            allowance = Allowance(2 * original.cpu + 5, wall=original.wall / _PARALLEL_GAIN)
+            # The original may have waited for a core, behind other trials.
+            allowance = Allowance(2 * original.cpu + 5, wall=min(original.wall, original.cpu) / _PARALLEL_GAIN)
             outcome = self._lab.run(Trial(self._confirmations.request, allowance, candidate.change, fresh=True))
             if outcome.finished:
                 entries.append(Entry(candidate, outcome, candidate.slowdown, confirmed=True))
