@@ -167,6 +167,12 @@ def test_samples_that_foresee_less_than_was_seen_give_no_estimate():
     assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 20.3))], stuck, linear=True).stage == "ptxas"
 
 
+@pytest.mark.parametrize(("line_end", "is_named"), [(b"\r", True), (b"\r\n", False)])
+def test_line_ends_that_hide_the_code_are_named(project, line_end, is_named):
+    (project / "old.cu").write_bytes(b"// a kernel\n__global__ void idle() {}\n".replace(b"\n", line_end))
+    assert ("old.cu ends its lines with CR alone" in unstick("why", "--", *COMPILE, "-c", "old.cu").stdout) == is_named
+
+
 def test_a_cause_inside_cub_is_mended_in_the_users_comparator(project):
     source = EXAMPLES / "shapes" / "cub_comparator.cu"
     report = report_of("why", "--slow-time", "6s", "--", *COMPILE, "-c", source)

@@ -1,6 +1,7 @@
 """`why`: the verdict, and the causes in each slow unit."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -196,6 +197,12 @@ def together(outcomes: list[Outcome]) -> Outcome:
 
 def _notes(lab: Lab, outcomes: dict[Unit, Outcome], whole: Outcome | None) -> list[str]:
     notes = list(lab.notes)
+    notes += [
+        f"{os.path.basename(path)} ends its lines with CR alone, which hides its code from the search."
+        " Save it with LF or CRLF."
+        for path in sorted(lab.capture.editable)
+        if (text := lab.capture.files[path]).count(b"\r") > 2 * text.count(b"\n")
+    ]
     if skipped := sorted({unit.arch for unit in lab.capture.survey.units if unit not in outcomes}):
         notes.append(f"The same code is compiled again for {', '.join(skipped)}, which was not timed.")
     if whole and whole.cpu_of(HOST_COMPILER) > lab.options.slow_time:
