@@ -161,10 +161,12 @@ def test_min_and_max_as_comparisons(tmp_path, call):
         "std::array<Loose, 3000> all{}; out[0] = all[int(in[5])].extra + all[9].weight + all.size();",
         "using Bins = std::array<Bin, 3000>; Bins bins = {}; out[0] = bins[int(in[5])].weight;",
         "Pool<Bin, 3000> pool; Pool<int, 900> few; out[0] = pool.all[9].weight + few.all[int(in[5])];",
+        "Row<int, 9000> row; out[0] = row.all[int(in[5])];",
+        "Mixed mixed; out[0] = mixed.bins[9].weight + mixed.few[int(in[5])];",
     ],
     ids=[
         *("struct", "array", "members to zero", "table", "padded", "rows", "no braces", "text", "const"),
-        *("library array", "alias", "template"),
+        *("library array", "alias", "template", "an alias of the same name", "a temporary"),
     ],
 )
 def test_large_initialisers(tmp_path, declaration):
@@ -172,6 +174,10 @@ def test_large_initialisers(tmp_path, declaration):
 struct Bin {{ double weight = 2; }};
 struct Loose {{ double weight = 3; int extra; }};
 template <class T, int N> struct Pool {{ std::array<T, N> all{{}}; }};
+struct Other {{ using Item = Bin; }};
+template <class Item, int N> struct Row {{ Item all[N] = {{}}; }};
+using Few = std::array<int, 3>;
+struct Mixed {{ Bin bins[3000]; Few few = Few{{}}; }};
 struct Table {{
     Bin bins[3000] = {{}};
     Loose loose[16];
@@ -181,7 +187,7 @@ __device__ void soil() {{ volatile char stack[99000]; for (auto& byte : stack) b
 __device__ __noinline__ void fill(const double* in, double* out) {{ {declaration} }}
 __global__ void compute(const double* in, double* out) {{ soil(); fill(in, out); }}
 """.encode()
-    candidates = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=11)
+    candidates = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=15)
     assert_same(code, [it.change.edits for it in candidates if not it.risk], tmp_path)
 
 
@@ -212,6 +218,12 @@ template <int N> __global__ void compute() {{ {declaration} }}
 def test_an_array_of_pointers_to_const_can_change_and_is_not_made_static():
     code = b"__global__ void compute() { const char* words[] = {%s}; }" % (b'"1", ' * 2500)
     assert proposals(initialiser, code, Cause.LARGE_INITIALISER, line=1) == []
+
+
+def test_a_const_template_argument_does_not_make_an_array_static():
+    code = b"__global__ void compute() { Pair<const int, int> all[9000] = {{1, 2}}; }"
+    titles = [it.title for it in proposals(initialiser, code, Cause.LARGE_INITIALISER, line=1)]
+    assert titles == ["all zeroed, and its first values copied in"]
 
 
 def test_a_constructor_is_only_an_alternative_where_the_aggregate_is_relied_on():

@@ -29,7 +29,6 @@ from unstick.trials.capture import Capture
 from unstick.trials.records import Change
 
 _SOURCES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".cxx", ".inl", ".hip")
-_EMPTY_BRACES = re.compile(rb"([\]\w])(\s*=?\s*\{\s*\})\s*;")
 _MOST_FILES = 20_000
 
 
@@ -119,8 +118,9 @@ def _static_table(found: Initialised) -> Iterator[Candidate]:
 
 def _is_const(found: Initialised) -> bool:
     """The array itself, and not what its elements point to."""
-    declared = found.function.source.of(found.statement).partition(b"[")[0]
-    return bool(re.search(rb"\bconst(?:expr)?\b", declared.rpartition(b"*")[2]))
+    source = found.function.source
+    is_qualified = any(source.of(word) in (b"const", b"constexpr") for word in found.statement.children)
+    return is_qualified and b"*" not in source.of(found.declarator).partition(b"[")[0]
 
 
 def _zeroed_and_copied(found: Initialised) -> Iterator[Candidate]:
@@ -171,15 +171,19 @@ def _costly_braces(source: Source, declaration: Node, aggregates: Aggregates) ->
     On a plain array it is a copy from a table, at twice the cost of running each element's defaults.
     """
     declarators = declaration.children_by_field_name("declarator")
-    braces = _EMPTY_BRACES.search(source.code, declaration.start_byte, declaration.end_byte)
-    if not braces or len(declarators) != 1:
+    if len(declarators) != 1:
         return Braces()
-    # A template's parameters are left unknown, since the edit must suit all of its instances.
+    value = declaration.child_by_field_name("default_value") or declarators[0].child_by_field_name("value")
+    if not value or b"".join(source.of(value).split()) != b"{}":
+        return Braces()
     layout = aggregates.layout(source, declaration, declarators[0], {})
-    were_zeroing = not (layout.record and _is_all_defaults(layout.record))
-    if not layout.is_array or (were_zeroing and braces[1] == b"]"):
+    # An alias or a template's parameter may stand for another type elsewhere, so only the record's own name counts.
+    spelled = NAME.findall(source.of(declaration.child_by_field_name("type")))
+    were_zeroing = not (layout.record and layout.record.name in spelled and _is_all_defaults(layout.record))
+    before = source.code[declaration.start_byte : value.start_byte].rstrip(b"= \t\r\n")
+    if not layout.is_array or (were_zeroing and before.endswith(b"]")):
         return Braces()
-    return Braces((source.edit(*braces.span(2), b""),), were_zeroing)
+    return Braces((source.edit(declaration.start_byte + len(before), value.end_byte, b""),), were_zeroing)
 
 
 def _is_all_defaults(record: Record) -> bool:
