@@ -60,9 +60,12 @@ class Aggregates:
                     source.text[source.lead_in(statement) : statement.start_byte + 20],
                 ):
                     continue
+                is_compound = self._types.of(source, statement, {})
                 for declarator in statement.children_by_field_name("declarator"):
-                    layout = self.layout(source, statement, declarator, {})
                     listed = _listed(source, declarator.child_by_field_name("value"))
+                    if not (listed or is_compound):  # a length can take a search of the whole source
+                        continue
+                    layout = self.layout(source, statement, declarator, {})
                     if not layout.record and layout.is_guess:  # most lists for an array of unknown length fill it
                         layout = Layout(is_array=True)
                     if layout.record or listed:

@@ -4,6 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from functools import cache
 
 from unstick.source.syntax import Project
 
@@ -19,6 +20,7 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 class Constants:
     def __init__(self, project: Project, defines: dict[bytes, bytes]) -> None:
         self._project, self._defines = project, defines
+        self._meaning = cache(self._find_meaning)
 
     def evaluate(self, text: bytes, depth: int = 0) -> int | None:
         try:
@@ -37,7 +39,7 @@ class Constants:
                 return self.evaluate(self._meaning(name.encode()), depth + 1)
         return None
 
-    def _meaning(self, name: bytes) -> bytes:
+    def _find_meaning(self, name: bytes) -> bytes:
         if name in self._defines:
             return self._defines[name]
         if macros := self._project.macros.definitions.get(name):
