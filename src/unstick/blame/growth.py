@@ -19,19 +19,19 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
     known = {cost.stage: cost for cost in baseline.device_stages}
     seconds: dict[str, float] = {}
     powers: dict[str, float] = {}
-    memory, fell_short = float(baseline.device_memory), False
+    memory = float(baseline.device_memory)
     for stage in {*known, *(cost.stage for _, outcome in samples for cost in outcome.device_stages)}:
         ran = [(fraction, outcome) for fraction, outcome in samples if outcome.cpu_of(stage)]
         points = [(part, it.cpu_of(stage) - floor.cpu_of(stage)) for part, it in ran]
         extra, powers[stage] = _at_full_size(points, 1 if linear else _USUAL_POWER)
         seconds[stage] = floor.cpu_of(stage) + extra
         if stage in known:
-            fell_short |= not known[stage].finished and seconds[stage] <= known[stage].cpu
             seconds[stage] = known[stage].cpu if known[stage].finished else max(seconds[stage], known[stage].cpu)
         if ran and not (stage in known and known[stage].finished):
             fraction, largest = ran[-1]
             grown = (largest.memory_of(stage) - floor.memory_of(stage)) / fraction
             memory = max(memory, floor.memory_of(stage) + grown)
+    fell_short = any(not cost.finished and seconds[stage] <= cost.cpu for stage, cost in known.items())
     adds_little = sum(seconds.values()) < _SEEN_COUNTS_FOR * baseline.device_cpu
     if baseline.ending == Ending.OUT_OF_TIME and fell_short and adds_little:
         return None  # the samples foresee less than has been seen already

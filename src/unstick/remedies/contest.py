@@ -79,7 +79,7 @@ class Contest:
         """Takes the real diagnosis in place of the foreseen one, if that would have led to the same trials."""
         foreseen, skipped = self.case, bool(self.host_front_end)
         self.case = case
-        is_stuck = any(cost.stage == HOST_FRONT_END and not cost.finished for cost in case.baseline.stages)
+        is_stuck = case.baseline.stopped_in == HOST_FRONT_END
         same_suspects = list(map(id, foreseen.suspects)) == list(map(id, case.suspects))
         same_flags = [it for it in self.candidates if not it.change.edits] == flags
         return same_suspects and same_flags and not (skipped and is_stuck)
