@@ -234,6 +234,13 @@ def test_a_constructor_is_only_an_alternative_where_the_aggregate_is_relied_on()
     assert "aggregate" in candidate.risk
 
 
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_a_line_that_a_patch_breaks_has_no_blanks_at_its_end(line_end):
+    code = b"struct Big { float v[9000] = {}; int n; };" + line_end + b"__global__ void compute() { Big big{}; }"
+    (candidate,) = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=2)
+    assert apply({PATH: code}, candidate.change.edits)[PATH].split(line_end)[0].endswith(b"int n;")
+
+
 SPELLINGS = b"""
 #define HD __host__ __device__ __forceinline__
 #define UNROLL _Pragma("unroll")

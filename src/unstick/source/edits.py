@@ -34,7 +34,10 @@ def apply(files: Mapping[str, bytes], edits: Iterable[Edit]) -> dict[str, bytes]
     pieces: dict[str, list[bytes]] = defaultdict(list)
     done: dict[str, int] = defaultdict(int)
     for edit in merge(edits):
-        pieces[edit.path] += (files[edit.path][done[edit.path] : edit.start], edit.text)
+        kept = files[edit.path][done[edit.path] : edit.start]
+        if edit.text.startswith((b"\n", b"\r\n")):  # git objects to blanks at the end of a line
+            kept = kept.rstrip(b" \t")
+        pieces[edit.path] += (kept, edit.text)
         done[edit.path] = edit.end
     return {path: b"".join((*parts, files[path][done[path] :])) for path, parts in pieces.items()}
 
