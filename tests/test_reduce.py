@@ -62,6 +62,18 @@ def written_report(*arguments):
     raise AssertionError(done.stderr)
 
 
+def interrupted(arguments, once):
+    """What it says after Ctrl-C."""
+    # A shell starts a background job with Ctrl-C ignored, and unstick would keep it so.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([UNSTICK, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as process:
+        wait_until(once)
+        process.send_signal(signal.SIGINT)
+        said = process.stderr.read()
+    assert process.returncode == -signal.SIGINT
+    return said
+
+
 def shared():
     return "".join(path.read_text() for path in Path("repro").iterdir())
 
@@ -167,13 +179,7 @@ def test_ctrl_c_loses_nothing(module, project, own_storage):
     test = script(project / "test.sh", f'{stalling}\ngrep -q sqrt "$1"')
     (project / "stall").touch()
     arguments = ["reduce", "--test", test, "--", *module]
-    # A shell starts a background job with Ctrl-C ignored, and unstick would keep it so.
-    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen([UNSTICK, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as process:
-        wait_until((project / "stalled").exists)
-        process.send_signal(signal.SIGINT)
-        assert re.search(r"[\d,]+ bytes", process.stderr.read())
-    assert process.returncode == -signal.SIGINT
+    assert re.search(r"[\d,]+ bytes", interrupted(arguments, once=(project / "stalled").exists))
     assert not processes_using(own_storage) and not Path("repro").exists()
     (best,) = own_storage.glob("UNSTICK_STATE/reductions/*/best.ptx")
     assert not best.stat().st_mode & 0o077
@@ -181,6 +187,23 @@ def test_ctrl_c_loses_nothing(module, project, own_storage):
     (project / "stall").unlink()
     report = report_of(*arguments)
     assert report["resumed"] and report["history"][0]["size"] == size > report["size"]
+
+
+def test_ctrl_c_in_the_search_for_a_workaround_loses_nothing(module, project, own_storage):
+    crashing = f"""file=$(printf '%s\\n' "$@" | grep '[.]ptx$')
+if [ -n "$file" ] && grep -q sqrt "$file"; then
+    [ -e {project}/stall ] && [ -d {own_storage}/UNSTICK_STATE/reductions/*/final ] &&
+        touch {project}/stalled && sleep 300
+    kill -SEGV $$
+fi
+exec {PTXAS} "$@" """
+    (project / "stall").touch()
+    arguments = ["reduce", "--", script(project / "bin" / "ptxas", crashing), *module[1:]]
+    assert "Traceback" not in interrupted(arguments, once=(project / "stalled").exists)
+    assert not processes_using(own_storage) and not Path("repro").exists()
+    (project / "stall").unlink()
+    report = report_of(*arguments)
+    assert report["resumed"] and report["history"][0]["size"] < 200 and "sqrt" in shared()
 
 
 def test_with_nothing_to_reduce_it_says_what_to_try(module, project):

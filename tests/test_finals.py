@@ -1,0 +1,28 @@
+"""How `fix` judges the flags that save waiting, not CPU time."""
+
+from support import NVCC
+
+from unstick.remedies.candidate import Candidate
+from unstick.remedies.confirmations import Confirmations
+from unstick.remedies.finals import Finals
+from unstick.toolchains import toolkits
+from unstick.toolchains.base import Command
+from unstick.trials.capture import capture
+from unstick.trials.lab import Lab
+from unstick.trials.options import Options
+from unstick.trials.records import Allowance, Change, Trial
+
+
+def test_a_flag_gets_no_credit_for_the_time_that_the_original_waited(project):
+    """A sleep stands in for the wait behind other trials."""
+    (project / "empty.ptx").write_text(".version 8.0\n.target sm_90\n.address_size 64\n.entry k() { ret; }\n")
+    wait = 'case "$*" in *-O2*) sleep 0.5;; *.ptx*) sleep 2;; esac'
+    (project / "ptxas").write_text(f'#!/bin/sh\n{wait}\nexec {toolkits.at_path(NVCC).ptxas} "$@"\n')
+    (project / "ptxas").chmod(0o755)
+    with Lab(capture(Command.here(["./ptxas", "-arch=sm_90", "empty.ptx"], project)), Options(jobs=1)) as lab:
+        confirmations = Confirmations(lab, keep=False)
+        original = lab.run(Trial(confirmations.request, Allowance(60)))
+        assert original.finished
+        finals = Finals(lab, confirmations, original, original.cpu, None)
+        assert finals.in_parallel([Candidate("threads", "flags", Change(flags=("-O2",)), parallel=True)]) == []
+    assert [attempt.title for attempt in finals.failures] == ["threads"]
