@@ -7,7 +7,6 @@ import re
 import signal
 import socket
 import subprocess
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -64,9 +63,7 @@ def written_report(*arguments):
 
 def interrupted(arguments, once):
     """What it says after Ctrl-C."""
-    # A shell starts a background job with Ctrl-C ignored, and unstick would keep it so.
-    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen([UNSTICK, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as process:
+    with subprocess.Popen([UNSTICK, *arguments], stderr=subprocess.PIPE, text=True) as process:
         wait_until(once)
         process.send_signal(signal.SIGINT)
         said = process.stderr.read()
