@@ -22,6 +22,7 @@ from unstick.units import duration
 
 TOO_SLOW = 2.0  # a kernel this many times slower is never recommended
 _ROUNDS = (1.2, 4)  # each candidate's CPU time, in units of the time that counts as slow
+_ESTIMATE_ERROR = 4  # a compile that was cut off can take this many times as long as expected
 _FLOOR_SECONDS = 0.6  # the host's share of any compile
 _EDIT_PENALTY, _FLAG_PENALTY = 0.08, 0.3  # a flag changes every kernel of the file
 
@@ -40,8 +41,9 @@ class Entry:
     def eligible(self) -> bool:
         return not self.candidate.risk and (self.measured_slowdown or self.slowdown) < TOO_SLOW
 
-    def is_recommendable(self, original_seconds: float) -> bool:
-        """The time saved must make up for a slower kernel."""
+    def is_recommendable(self, original: Outcome, expected_seconds: float) -> bool:
+        """The time saved must make up for a slower kernel. A fix is not refused on an estimate's error."""
+        original_seconds = original.device_cpu if original.finished else _ESTIMATE_ERROR * expected_seconds
         keeps_speed = (self.measured_slowdown or self.slowdown) <= speed.SAME_SPEED
         return self.eligible and (keeps_speed or self.score < math.log(_FLOOR_SECONDS + original_seconds) + 0.5)
 

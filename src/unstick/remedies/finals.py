@@ -54,8 +54,7 @@ class Finals:
         return entries
 
     def _recommendable(self, entry: Entry) -> bool:
-        seconds = self.before.device_cpu if self.before.finished else self._expected_seconds
-        return entry.is_recommendable(seconds)
+        return entry.is_recommendable(self.before, self._expected_seconds)
 
     def _confirm(self, entry: Entry, entries: list[Entry]) -> bool:
         if not entry.confirmed:

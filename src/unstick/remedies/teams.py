@@ -41,9 +41,8 @@ def advice(contests: list[Contest]) -> list[str]:
 
 
 def _worthwhile(case: Case, ranking: list[Entry]) -> Entry | None:
-    return next(
-        (it for it in ranking if it.candidate.change.edits and it.is_recommendable(case.expected_seconds)), None
-    )
+    patches = (it for it in ranking if it.candidate.change.edits)
+    return next((it for it in patches if it.is_recommendable(case.baseline, case.expected_seconds)), None)
 
 
 def _teams(cases: list[Case], rankings: list[list[Entry]]) -> list[list[Entry | None]]:
