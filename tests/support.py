@@ -36,6 +36,13 @@ def copy_examples(folder, *names):
         shutil.copy(EXAMPLES / name, folder)
 
 
+def script(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/bash\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
 def generated(name, size):
     command = [sys.executable, EXAMPLES / "generate.py", name, str(size)]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout

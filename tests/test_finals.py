@@ -1,17 +1,14 @@
 """What `fix` holds a candidate against."""
 
 import pytest
-from support import NVCC
+from support import NVCC, script
 
+from unstick.api.common import open_lab
 from unstick.remedies.candidate import Candidate
 from unstick.remedies.confirmations import Confirmations
 from unstick.remedies.contest import Entry
 from unstick.remedies.finals import Finals
 from unstick.toolchains import toolkits
-from unstick.toolchains.base import Command
-from unstick.trials.capture import capture
-from unstick.trials.lab import Lab
-from unstick.trials.options import Options
 from unstick.trials.records import Allowance, Change, Ending, Outcome, StageCost, Trial
 
 
@@ -19,9 +16,8 @@ def test_a_flag_gets_no_credit_for_the_time_that_the_original_waited(project):
     """A sleep stands in for the wait behind other trials."""
     (project / "empty.ptx").write_text(".version 8.0\n.target sm_90\n.address_size 64\n.entry k() { ret; }\n")
     wait = 'case "$*" in *-O2*) sleep 0.5;; *.ptx*) sleep 2;; esac'
-    (project / "ptxas").write_text(f'#!/bin/sh\n{wait}\nexec {toolkits.at_path(NVCC).ptxas} "$@"\n')
-    (project / "ptxas").chmod(0o755)
-    with Lab(capture(Command.here(["./ptxas", "-arch=sm_90", "empty.ptx"], project)), Options(jobs=1)) as lab:
+    script(project / "ptxas", f'{wait}\nexec {toolkits.at_path(NVCC).ptxas} "$@"')
+    with open_lab(["./ptxas", "-arch=sm_90", "empty.ptx"], project, {"jobs": 1}) as lab:
         confirmations = Confirmations(lab, keep=False)
         original = lab.run(Trial(confirmations.request, Allowance(60)))
         assert original.finished

@@ -10,7 +10,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMPILE, NVCC, UNSTICK, copy_examples, processes_using, report_of, snapshot, unstick, wait_until
+from support import (
+    COMPILE,
+    NVCC,
+    UNSTICK,
+    copy_examples,
+    processes_using,
+    report_of,
+    script,
+    snapshot,
+    unstick,
+    wait_until,
+)
 
 from unstick.toolchains import toolkits
 
@@ -26,13 +37,6 @@ def kernel(name, body):
 def live_values(count):
     loads = "".join(f"ld.volatile.global.f32 %f{at}, [%rd1+{4 * at}];\n" for at in range(count))
     return loads + "".join(f"st.volatile.global.f32 [%rd1], %f{at};\n" for at in reversed(range(count)))
-
-
-def script(path, text):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/bash\n{text}\n")
-    path.chmod(0o755)
-    return path
 
 
 @pytest.fixture
