@@ -18,6 +18,7 @@ CASES = {
     "fix": [
         "inline_tree+unroll_nest+template_instances+shapes/cub_comparator",
         "shapes/network+shapes/static_for+shapes/two_causes+shapes/circuit",
+        "shapes/stages+shapes/dual_numbers+shapes/fourier+kinetics",
         "inline_tree",
     ],
     "reduce": ["shapes/dual_numbers", "inline_tree"],
