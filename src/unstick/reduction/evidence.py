@@ -1,26 +1,82 @@
-"""What a bug report says. It is all found anew on the anonymous file, so that nothing known of the original gets in."""
+"""Confirms the anonymous file, and finds what a bug report says of it.
+
+It is all found anew, so that nothing known of the original gets in.
+"""
 
 import contextlib
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from unstick.errors import UnstickError
-from unstick.reduction.judges import CompileJudge
-from unstick.reduction.records import Evidence, Kind, Measurement, Program, ToolkitResult
+from unstick.process import host
+from unstick.reduction.judges import CompileJudge, Judge
+from unstick.reduction.records import Evidence, Kind, Measurement, Program, Symptom, ToolkitResult
 from unstick.remedies.search import find_fix
 from unstick.toolchains import toolkits
 from unstick.trials.capture import Capture
 from unstick.trials.lab import Lab
+from unstick.trials.options import Options
 from unstick.trials.records import Ending
 from unstick.units import duration, size
 
+LONGEST_DIAGNOSIS = 90
 _WHOLE_RUN = 6  # in thresholds
+_CONFIRMATIONS = {Kind.TIME: 2, Kind.MEMORY: 2}  # the other tests are cheap or noisy, and get three
+# Busy cores add to CPU time, so timings run side by side only where slots are plenty.
+_FEW_SLOTS = 4
+_MANY_SLOTS = 12  # with these, half stay idle even if the confirmations run beside all the rest
 
 
-def across_toolkits(lab: Lab, judge: CompileJudge, program: Program, other: str | None) -> tuple[ToolkitResult, ...]:
+def confirmations(lab: Lab, judge: Judge, program: Program) -> tuple[Measurement, ...]:
+    """Empty unless every run shows the symptom."""
+    count = _CONFIRMATIONS.get(judge.symptom.kind, 3)
+    at_once = lab.slots > _FEW_SLOTS and isinstance(judge, CompileJudge)
+    runs = tuple(takewhile(lambda run: run.shows, (lab.map if at_once else map)(judge.confirm, [program] * count)))
+    return runs if len(runs) == count else ()
+
+
+def gather(
+    lab: Lab, judge: Judge, program: Program, against: str | None, open_lab: Callable[[Options], Lab]
+) -> Evidence | None:
+    """None if the file is not confirmed. `open_lab` gives a lab for the file's own command."""
+    found = Evidence(runs=(), machine=host.machine())
+    if not isinstance(judge, CompileJudge):
+        runs = confirmations(lab, judge, program)
+        return replace(found, runs=runs) if runs else None
+    is_roomy = lab.slots >= _MANY_SLOTS
+    with lab.threads(3) as pool:
+        confirming = pool.submit(confirmations, lab, judge, program)
+        if not (is_roomy or confirming.result()):
+            return None
+
+        def has_failed() -> bool:
+            return confirming.done() and not confirming.result()
+
+        def whole_run() -> tuple[Measurement, ...]:
+            has_ended = confirming.done() and any(run.ending == Ending.FINISHED for run in confirming.result())
+            return () if has_ended else _whole_run(judge, program)
+
+        lab.options.progress("looking for a workaround, and trying the other toolkits")
+        toolkits = pool.submit(_across_toolkits, lab, judge, program, against)
+        whole: Callable[[], tuple[Measurement, ...]] = whole_run
+        if lab.slots > _FEW_SLOTS:
+            whole = pool.submit(whole_run).result
+        else:
+            toolkits.result()
+        # In this thread: it opens a lab of its own, which Ctrl-C would not reach in another.
+        if judge.symptom.kind in (Kind.TIME, Kind.MEMORY, Kind.CRASH):
+            options = _for_diagnosis(lab, judge.symptom)
+            options = replace(options, jobs=lab.slots // 2 - 2) if is_roomy else options
+            found = _with_diagnosis(found, lambda: open_lab(options), has_failed)
+        runs = confirming.result()
+        return replace(found, runs=runs + whole(), toolkits=toolkits.result()) if runs else None
+
+
+def _across_toolkits(lab: Lab, judge: CompileJudge, program: Program, other: str | None) -> tuple[ToolkitResult, ...]:
     """Each installed release but the one in use. `other` is the one that the user named."""
     found = [*toolkits.installed(), *([toolkits.resolve(other)] if other else [])]
     compilers = {it.version: compiler for it in found if (compiler := _compiler(it, lab.capture))}
@@ -30,10 +86,15 @@ def across_toolkits(lab: Lab, judge: CompileJudge, program: Program, other: str 
     return tuple(result for result in results if result.measurement.ending != Ending.CANCELLED)
 
 
-def with_diagnosis(evidence: Evidence, open_lab: Callable[[], Lab]) -> Evidence:
+def _for_diagnosis(lab: Lab, symptom: Symptom) -> Options:
+    options = replace(lab.options, budget=min(lab.time_left - 1, LONGEST_DIAGNOSIS), progress=lambda message: None)
+    return replace(options, slow_time=symptom.threshold) if symptom.kind == Kind.TIME else options
+
+
+def _with_diagnosis(evidence: Evidence, open_lab: Callable[[], Lab], until: Callable[[], bool]) -> Evidence:
     """`why` and `fix`, for as long as the budget lasts."""
     with contextlib.suppress(UnstickError), open_lab() as lab:
-        report, _ = find_fix(lab, None)
+        report, _ = find_fix(lab.branch(until), None)
         findings = report.why.findings
         causes = (it.summary + f" (line {it.line})" * bool(it.line) for it in findings if it.confirmed)
         evidence = replace(evidence, causes=tuple(causes))
@@ -51,13 +112,12 @@ def with_diagnosis(evidence: Evidence, open_lab: Callable[[], Lab]) -> Evidence:
     return replace(evidence, notes=(*evidence.notes, "The search for a workaround was cut short."))
 
 
-def with_whole_run(runs: Sequence[Measurement], judge: CompileJudge, program: Program) -> tuple[Measurement, ...]:
+def _whole_run(judge: CompileJudge, program: Program) -> tuple[Measurement, ...]:
     """The confirmations stop once they have seen enough. One more run may go on to the end."""
-    if judge.symptom.kind == Kind.TIME and all(run.ending != Ending.FINISHED for run in runs):
-        measured = judge.measure(program, _WHOLE_RUN)
-        if measured.seconds >= judge.symptom.threshold:
-            return (*runs, replace(measured, shows=True))
-    return tuple(runs)
+    if judge.symptom.kind != Kind.TIME:
+        return ()
+    measured = judge.measure(program, _WHOLE_RUN)
+    return (replace(measured, shows=True),) if measured.seconds >= judge.symptom.threshold else ()
 
 
 def _compiler(toolkit: toolkits.Toolkit, capture: Capture) -> str | None:

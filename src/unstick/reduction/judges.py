@@ -35,6 +35,8 @@ class Hunch(Enum):
 
 
 class Judge(Protocol):
+    symptom: Symptom
+
     def glance(self, program: Program, base: Program, scaled: bool) -> Hunch:
         """`program` is an edit of `base`. `scaled` tells that it is one that changes how much code there is."""
 
@@ -222,6 +224,7 @@ class ScriptJudge:
     """The user's test. It may be noisy, so one pass is only a hint."""
 
     def __init__(self, bench: Bench, script: str, file_name: str, must_compile: bool) -> None:
+        self.symptom = Symptom(Kind.SCRIPT)
         self._bench, self._script, self._file_name, self._must_compile = bench, script, file_name, must_compile
 
     def glance(self, program: Program, base: Program, scaled: bool) -> Hunch:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from unstick import names
 from unstick.blame.baseline import checked
 from unstick.errors import UsageError
-from unstick.process import host
 from unstick.ptx import module
 from unstick.reduction import command, evidence, symptoms
 from unstick.reduction.bench import Bench, open_lab
@@ -27,15 +26,12 @@ from unstick.reduction.privacy.disguise import Disguise
 from unstick.reduction.privacy.proof import settle_names, time_to_settle
 from unstick.reduction.privacy.secret import Aliases
 from unstick.reduction.records import (
-    Evidence,
     Kind,
-    Measurement,
     Milestone,
     Needed,
     Program,
     ReduceReport,
     Status,
-    Symptom,
 )
 from unstick.reduction.search import Search
 from unstick.reduction.slicing import slices
@@ -48,10 +44,8 @@ from unstick.trials.lab import Lab
 from unstick.trials.records import Allowance, Ending, Trial
 
 LARGE = 4096  # bytes: above this, too much of an algorithm is left to share without a second thought
-_CONFIRMATIONS = {Kind.TIME: 2, Kind.MEMORY: 2}  # the other tests are cheap or noisy, and get three
 _CLOSING_TESTS = 4.5  # the one under way, the last drafts, and the confirmations
-_REPORT_SHARE, _LONGEST_REPORT = 0.17, 90
-_FEW_SLOTS = 4
+_REPORT_SHARE = 0.17
 _GROWTH = 1.5
 _WRITING_SECONDS = 2
 
@@ -130,16 +124,16 @@ class _Reduction:
         settle_names(self._bench, self._disguise, search.best)
         search.run([hiding], lambda: lab.time_left < 3 * search.test_seconds)
         for program, originals in self._finalists():
-            if runs := self._confirmed(program):
+            if result := self._verdict(program, allow_large):
                 self._store.save_names(originals)
-                return self._verdict(program, runs, allow_large)
+                return result
         reason = "The budget ended before the file was confirmed." if lab.over else "The file fails the test at times."
         return Result(self._report(Status.UNCONFIRMED, state.adopted[-1], reason))
 
     def _closing_time(self, search: Search) -> float:
-        for_report = min(_REPORT_SHARE * self._lab.options.budget, _LONGEST_REPORT) * (not self._wish.script)
+        for_report = min(_REPORT_SHARE * self._lab.options.budget, evidence.LONGEST_DIAGNOSIS)
         for_names = time_to_settle(self._bench, self._disguise, search.best)
-        return _CLOSING_TESTS * search.test_seconds + for_names + for_report
+        return _CLOSING_TESTS * search.test_seconds + for_names + for_report * (not self._wish.script)
 
     def _complaint_about(self, text: bytes) -> str:
         outcome = self._bench.complaint(Program(text, self._recipe.optional))
@@ -218,59 +212,31 @@ class _Reduction:
             if not is_timed:  # a time that falls short is no matter of names
                 yield program, {alias: original for original, alias in disguise.aliases.names.items()}
 
-    def _confirmed(self, program: Program) -> list[Measurement]:
-        """One run at a time, with nothing else running."""
-        runs = []
-        for _ in range(_CONFIRMATIONS.get(self._state.target.symptom.kind, 3)):
-            self._show("confirming")
-            runs.append(self._judge.confirm(program))
-            if not runs[-1].shows:
-                return []
-        return runs
-
-    def _verdict(self, program: Program, runs: list[Measurement], allow_large: bool) -> Result:
+    def _verdict(self, program: Program, allow_large: bool) -> Result | None:
+        """None if the file is not confirmed."""
+        self._show("confirming")
         settle_names(self._bench, self._disguise, program)
         if self._wish.script:  # it has a command of its own, so ours was never reduced
             program = replace(program, flags=tuple(filter(audit.is_plain, program.flags)))
         exposed = [Needed(secret.kind, os.fsdecode(secret.label)) for secret in self._disguise.exposed(program.text)]
         flags = (*self._recipe.essential, *program.flags)
         exposed += [Needed("flag", " ".join(flag)) for flag in flags if not audit.is_plain(flag)]
-        if needed := tuple(part for part in exposed if part.keep not in self._keep):
-            return Result(replace(self._report(Status.NEEDS_PRIVATE, program), needed=needed))
-        if len(program.text) > LARGE and not allow_large:
-            return Result(self._report(Status.TOO_LARGE, program))
-        found = self._evidence(program, runs)
+        needed = tuple(part for part in exposed if part.keep not in self._keep)
+        lab = self._bench.lab
+        if needed or (len(program.text) > LARGE and not allow_large):
+            if not evidence.confirmations(lab, self._judge, program):
+                return None
+            return Result(
+                replace(self._report(Status.NEEDS_PRIVATE if needed else Status.TOO_LARGE, program), needed=needed)
+            )
+        folder, environment = os.path.join(self._store.folder, "final"), lab.capture.command.environment
+        own_lab = partial(open_lab, self._recipe, program, folder, environment)
+        if not (found := evidence.gather(lab, self._judge, program, self._wish.against, own_lab)):
+            return None
         kept = tuple(part.keep for part in exposed)
         report = replace(self._report(Status.WRITTEN, program), evidence=found, kept=kept)
         public = [*map(os.fsdecode, self._disguise.vocabulary(program.text)), *report.command, *kept]
         return Result(report, program.text, public)
-
-    def _evidence(self, program: Program, runs: Sequence[Measurement]) -> Evidence:
-        found = Evidence(runs=tuple(runs), machine=host.machine())
-        judge, lab = self._judge, self._bench.lab
-        if not isinstance(judge, CompileJudge):
-            return found
-        self._show("looking for a workaround, and trying the other toolkits")
-        whole: Callable[[], tuple[Measurement, ...]] = partial(evidence.with_whole_run, runs, judge, program)
-        with lab.threads(2) as pool:
-            toolkits = pool.submit(evidence.across_toolkits, lab, judge, program, self._wish.against)
-            # These are timings, so they run at once only where cores are plenty.
-            if lab.slots > _FEW_SLOTS:
-                whole = pool.submit(whole).result
-            else:
-                toolkits.result()
-            # In this thread: it opens a lab of its own, which Ctrl-C would not reach in another.
-            found = self._diagnosed(found, judge.symptom, program)
-            return replace(found, toolkits=toolkits.result(), runs=whole())
-
-    def _diagnosed(self, found: Evidence, symptom: Symptom, program: Program) -> Evidence:
-        if symptom.kind not in (Kind.TIME, Kind.MEMORY, Kind.CRASH):
-            return found
-        lab = self._bench.lab
-        options = replace(lab.options, budget=min(lab.time_left - 1, _LONGEST_REPORT), progress=lambda message: None)
-        options = replace(options, slow_time=symptom.threshold) if symptom.kind == Kind.TIME else options
-        folder, environment = os.path.join(self._store.folder, "final"), lab.capture.command.environment
-        return evidence.with_diagnosis(found, lambda: open_lab(self._recipe, program, folder, environment, options))
 
     def _report(self, status: Status, program: Program, reason: str = "") -> ReduceReport:
         state, recipe = self._state, self._recipe
