@@ -131,7 +131,8 @@ def test_a_difference_between_toolkits(module, project):
     assert "| 99.1.2 | no |" in shared() and "better" not in shared()
 
 
-def test_a_crash_stays_the_same_crash_and_its_text_is_from_the_anonymous_file(module, project):
+@pytest.mark.parametrize("jobs", ["2", "16"])
+def test_a_crash_stays_the_same_crash_and_its_text_is_from_the_anonymous_file(module, project, jobs):
     """No input is known to crash every ptxas. This one crashes in two ways, and says too much."""
     crashing = f"""file=$(printf '%s\\n' "$@" | grep '[.]ptx$')
 if [ -n "$file" ] && grep -q 'sqrt' "$file"; then
@@ -141,7 +142,8 @@ if [ -n "$file" ] && grep -q 'sqrt' "$file"; then
     kill -SEGV $$
 fi
 exec {PTXAS} "$@" """
-    report = report_of("reduce", "--", script(project / "bin" / "ptxas", crashing), *module[1:])
+    report = report_of("reduce", "--jobs", jobs, "--", script(project / "bin" / "ptxas", crashing), *module[1:])
+    assert len(report["evidence"]["runs"]) == 3
     assert report["symptom"]["kind"] == "crash"
     assert Path("repro/repro.ptx").read_text().count(";") == 3
     assert "Internal error in folding: repro.ptx" in shared()

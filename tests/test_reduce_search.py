@@ -43,13 +43,17 @@ class Workers(Executor):
 class Judge:
     """Its hunches are wrong as often as `delusion`, and its test misses the problem as often as `noise`."""
 
-    def __init__(self, needed, seed, delusion=0.0, noise=0.0):
+    def __init__(self, needed, seed, delusion=0.0, noise=0.0, test_seconds=1e9):
+        self.test_seconds = test_seconds
         self.needed, self.random, self.delusion, self.noise = needed, random.Random(seed), delusion, noise
         self.passed = []
         self.tests = self.glances = 0
 
     def shows(self, program):
         return self.needed <= set(map(int, program.text.split()))
+
+    def presume(self, start):
+        return True
 
     def glance(self, program, base, scaled):
         self.glances += 1
@@ -71,10 +75,10 @@ def numbered(count):
     return Program(b"".join(b"%d\n" % number for number in range(count)))
 
 
-def search(judge, count, slots=2, test_seconds=1e9, time_is_up=lambda: False, chosen=LINES):
+def search(judge, count, slots=2, time_is_up=lambda: False, chosen=LINES):
     adopted = []
-    engine = Search(judge, Workers(slots), numbered(count), test_seconds, adopted.append, lambda message: None)
-    return engine, adopted, engine.run([chosen], time_is_up)
+    engine = Search(judge, Workers(slots), numbered(count), adopted.append, lambda message: None)
+    return engine, adopted, engine.run([[chosen]], time_is_up)
 
 
 needed_lines = st.sets(st.integers(0, 39), min_size=1, max_size=6)
@@ -84,8 +88,8 @@ shares = st.sampled_from([0, 0.1, 0.5])
 
 @given(needed_lines, st.integers(), shares, shares, slot_counts, st.sampled_from([0, 1e9]))
 def test_only_a_file_that_passed_the_test_is_adopted(needed, seed, delusion, noise, slots, test_seconds):
-    judge = Judge(needed, seed, delusion, noise)
-    engine, adopted, _ = search(judge, 40, slots, test_seconds)
+    judge = Judge(needed, seed, delusion, noise, test_seconds)
+    engine, adopted, _ = search(judge, 40, slots)
     assert all(program in judge.passed for program in adopted)
     assert judge.shows(engine.best)
     assert adopted == sorted(adopted, key=lambda program: -len(program.text))
@@ -103,14 +107,14 @@ def test_the_end_of_the_budget_loses_no_draft_and_adopts_no_bad_one(needed, chec
     judge, left = Judge(needed, checks, delusion=0.2), iter(range(checks))
     engine, adopted, _ = search(judge, 40, time_is_up=lambda: next(left, None) is None)
     assert judge.shows(engine.best)
-    assert adopted[-1:] in ([], [engine.best])
+    assert adopted[-1] == engine.best
 
 
 def test_one_slow_test_vouches_for_many_edits():
     judge = Judge({3, 50, 97, 140, 188}, 0)
     engine, _, _ = search(judge, 200)
     assert engine.best.text == b"3\n50\n97\n140\n188\n"
-    assert judge.tests <= 4
+    assert judge.tests <= 5
 
 
 def test_winners_found_side_by_side_are_all_kept():
@@ -129,7 +133,7 @@ def test_an_edit_that_failed_the_test_is_not_tested_again_in_a_smaller_file():
     judge = Doubter(needed, 0)
     engine, _, _ = search(judge, 40, slots=1, chosen=Pass("lines", line_steps, tidy=bytes))
     assert set(map(int, engine.best.text.split())) == needed
-    assert judge.tests == 40
+    assert judge.tests == 1 + 40
 
 
 @given(st.integers(1, 30), st.data())
@@ -154,15 +158,42 @@ class Shufflers(Workers):
         return future
 
     def wait(self, futures, return_when):
-        future = self.random.choice(list(futures))
-        future.set_result(self.jobs.pop(future)())
+        if not any(future.done() for future in futures):
+            future = self.random.choice(list(futures))
+            future.set_result(self.jobs.pop(future)())
+
+
+def shuffled_search(judge, slots, seed, phases=([LINES],)):
+    workers, adopted = Shufflers(slots, seed), []
+    engine = Search(judge, workers, numbered(40), adopted.append, lambda message: None)
+    with mock.patch("unstick.reduction.search.wait", workers.wait):
+        return engine, adopted, engine.run(phases, lambda: False)
 
 
 @given(needed_lines, st.integers(), shares, slot_counts, st.sampled_from([0, 1e9]))
 def test_attempts_may_end_in_any_order(needed, seed, delusion, slots, test_seconds):
-    judge, workers, adopted = Judge(needed, seed, delusion), Shufflers(slots, seed), []
-    engine = Search(judge, workers, numbered(40), test_seconds, adopted.append, lambda message: None)
-    with mock.patch("unstick.reduction.search.wait", workers.wait):
-        assert engine.run([LINES], lambda: False)
+    judge = Judge(needed, seed, delusion, test_seconds=test_seconds)
+    engine, adopted, exhausted = shuffled_search(judge, slots, seed)
+    assert exhausted and adopted[0] == numbered(40)
     assert all(program in judge.passed for program in adopted)
     assert set(map(int, engine.best.text.split())) == needed
+
+
+@given(needed_lines, st.integers(), slot_counts)
+def test_a_start_that_fails_leaves_nothing_adopted_whatever_its_edits_do(needed, seed, slots):
+    class Contrary(Judge):
+        def shows(self, program):
+            return program != numbered(40) and super().shows(program)
+
+    engine, adopted, exhausted = shuffled_search(Contrary(needed, seed, delusion=0.5), slots, seed)
+    assert not (engine.has_begun or adopted or exhausted)
+
+
+@given(needed_lines, st.integers(), shares, slot_counts)
+def test_a_later_phase_may_begin_on_drafts_that_then_fail(needed, seed, delusion, slots):
+    def last_line_end(program):
+        return labelled(program.text, [[edit(len(program.text) - 1, len(program.text))]] * program.text.endswith(b"\n"))
+
+    phases = [LINES], [Pass("last", last_line_end, tidy=bytes)]
+    engine, _, exhausted = shuffled_search(Judge(needed, seed, delusion), slots, seed, phases)
+    assert exhausted and engine.best.text == b"\n".join(b"%d" % number for number in sorted(needed))

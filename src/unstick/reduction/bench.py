@@ -3,7 +3,9 @@
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from msgspec.structs import replace
 
@@ -21,6 +23,17 @@ from unstick.trials.records import Allowance, Change, Ending, Outcome, StageCost
 _INCLUDE_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _CONSTANT_FLOAT = re.compile(rb"^( +)const ((?:float|double) \w+ =)", re.MULTILINE)
 _PARSING_TIME = 8
+_IS_ABANDONED: ContextVar[Callable[[], bool]] = ContextVar("is_abandoned", default=bool)
+
+
+@contextmanager
+def until(is_abandoned: Callable[[], bool]) -> Iterator[None]:
+    """Once that holds, the trials that this thread asks of a bench end as cancelled."""
+    token = _IS_ABANDONED.set(is_abandoned)
+    try:
+        yield
+    finally:
+        _IS_ABANDONED.reset(token)
 
 
 def open_lab(recipe: Recipe, program: Program, folder: str, environment: dict[str, str], options: Options) -> Lab:
@@ -42,12 +55,16 @@ class Bench:
         self._searches_left = 2
         self._lock = threading.Lock()
 
+    def branch(self) -> Lab:
+        """The lab as this thread sees it: see `until`."""
+        return self.lab.branch(_IS_ABANDONED.get())
+
     def run(
         self, program: Program, request: Request, allowance: Allowance, compiler: str | None = None, fresh: bool = False
     ) -> Outcome:
         whole = Edit(self._unit.source, 0, len(self.lab.capture.files[self._unit.source]), program.text)
         change = Change((whole,), words_of(program.flags), words_of(self._flags), compiler)
-        return self.lab.run(Trial(replace(request, unit=self._unit), allowance, change, fresh))
+        return self.branch().run(Trial(replace(request, unit=self._unit), allowance, change, fresh))
 
     def complaint(self, program: Program) -> Outcome:
         """For a text that is meant to fail in the preprocessor."""
@@ -56,9 +73,9 @@ class Bench:
     def stages(self, scope: Scope) -> list[StageCost]:
         """The device stages that such a trial runs."""
         if scope not in self._stages:
-            self._stages[scope] = self.run(
-                Program(b"", self._flags), Request(scope), Allowance(_PARSING_TIME * 10)
-            ).device_stages
+            with until(bool):
+                outcome = self.run(Program(b"", self._flags), Request(scope), Allowance(_PARSING_TIME * 10))
+            self._stages[scope] = outcome.device_stages
         return self._stages[scope]
 
     def parse(self, program: Program) -> Outcome:

@@ -36,6 +36,10 @@ class Hunch(Enum):
 
 class Judge(Protocol):
     symptom: Symptom
+    test_seconds: float  # what the latest test that passed cost, even if the lab remembered it; or 0
+
+    def presume(self, start: Program) -> bool:
+        """Whether its edits can be judged while its own test still runs."""
 
     def glance(self, program: Program, base: Program, scaled: bool) -> Hunch:
         """`program` is an edit of `base`. `scaled` tells that it is one that changes how much code there is."""
@@ -54,7 +58,7 @@ class CompileJudge:
     def __init__(self, bench: Bench, symptom: Symptom, other_compiler: str | None) -> None:
         self.symptom = symptom
         self._bench, self._other = bench, other_compiler
-        self.test_seconds = 0.0  # what the latest test that passed cost, even if the lab remembered it
+        self.test_seconds = 0.0
         self._last_front: Outcome | None = None
         self._passing_weight = UNLIMITED  # of the lightest code that passed
         self._failing_weight = 0.0  # code that is no heavier will not pass
@@ -69,6 +73,15 @@ class CompileJudge:
         """A stage before the symptom's that is too slow to get past, and so is the problem itself."""
         front = None if self._in_front else self._front(program, self._patience)
         return front.stages[-1].stage if front and front.cut_off and front.device_stages else None
+
+    def presume(self, start: Program) -> bool:
+        if self.symptom.kind != Kind.TIME:  # nothing would bound the time of an edit's trial
+            return False
+        if self._in_front:
+            return not self._bench.rejects(start)
+        if (front := self._front(start, self._patience)).finished:
+            self._last_front, self._passing_weight = front, _weight(front)
+        return front.finished
 
     def glance(self, program: Program, base: Program, scaled: bool) -> Hunch:
         if self.symptom.kind not in (Kind.TIME, Kind.MEMORY):
@@ -224,8 +237,11 @@ class ScriptJudge:
     """The user's test. It may be noisy, so one pass is only a hint."""
 
     def __init__(self, bench: Bench, script: str, file_name: str, must_compile: bool) -> None:
-        self.symptom = Symptom(Kind.SCRIPT)
+        self.symptom, self.test_seconds = Symptom(Kind.SCRIPT), 0.0
         self._bench, self._script, self._file_name, self._must_compile = bench, script, file_name, must_compile
+
+    def presume(self, start: Program) -> bool:
+        return False
 
     def glance(self, program: Program, base: Program, scaled: bool) -> Hunch:
         return Hunch.LIKELY if self.confirm(program).shows and self._compiles(program) else Hunch.NO
@@ -234,7 +250,7 @@ class ScriptJudge:
         return all(self.confirm(program).shows for _ in range(2)) and self._compiles(program)
 
     def confirm(self, program: Program) -> Measurement:
-        lab = self._bench.lab
+        lab = self._bench.branch()
         with tempfile.TemporaryDirectory(prefix="unstick-") as folder:
             path = os.path.join(folder, self._file_name)
             Path(path).write_bytes(program.text)

@@ -3,8 +3,9 @@
 import os
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,10 +33,11 @@ from unstick.reduction.records import (
     Program,
     ReduceReport,
     Status,
+    Symptom,
 )
 from unstick.reduction.search import Search
 from unstick.reduction.slicing import slices
-from unstick.reduction.starting import find_start
+from unstick.reduction.starting import Start, starts
 from unstick.reduction.state import State, Store
 from unstick.reduction.symptoms import NothingToReduceError, Wish
 from unstick.reduction.tokens import pieces
@@ -107,22 +109,16 @@ class _Reduction:
         store.save(state)
         aliases = Aliases(b"\n".join((state.original, *lab.capture.files.values())), dict(state.aliases))
         self._disguise = Disguise(aliases, self._recipe.is_ptx, keep)
-        self._judge = self._new_judge()
+        self._judge = self._new_judge(state.target.symptom)
 
     def run(self, allow_large: bool) -> Result:
         lab, state = self._bench.lab, self._state
-        search = self._begin()
         hiding = Pass("anonymising", self._hiding_steps, together=True, shrinks=False, patience=8, tidy=bytes)
-        if not state.exhausted:
-            chosen = in_order(self._recipe.is_ptx, with_flags=not self._wish.script)
-            state.exhausted = all(
-                search.run(passes, lambda: lab.time_left < self._closing_time(search))
-                for passes in ([hiding, *chosen], at_the_end(self._recipe.is_ptx))
-            )
-            self._store.save(state)
+        is_ptx = self._recipe.is_ptx
+        search = self._search([[hiding, *in_order(is_ptx, with_flags=not self._wish.script)], at_the_end(is_ptx)])
         self._show("looking for names that are left")
         settle_names(self._bench, self._disguise, search.best)
-        search.run([hiding], lambda: lab.time_left < 3 * search.test_seconds)
+        search.run([[hiding]], lambda: lab.time_left < 3 * search.test_seconds)
         for program, originals in self._finalists():
             if result := self._verdict(program, allow_large):
                 self._store.save_names(originals)
@@ -130,10 +126,11 @@ class _Reduction:
         reason = "The budget ended before the file was confirmed." if lab.over else "The file fails the test at times."
         return Result(self._report(Status.UNCONFIRMED, state.adopted[-1], reason))
 
-    def _closing_time(self, search: Search) -> float:
+    def _is_closing_time(self, search: Search) -> bool:
         for_report = min(_REPORT_SHARE * self._lab.options.budget, evidence.LONGEST_DIAGNOSIS)
         for_names = time_to_settle(self._bench, self._disguise, search.best)
-        return _CLOSING_TESTS * search.test_seconds + for_names + for_report * (not self._wish.script)
+        needed = _CLOSING_TESTS * search.test_seconds + for_names + for_report * (not self._wish.script)
+        return self._bench.lab.time_left < needed
 
     def _complaint_about(self, text: bytes) -> str:
         outcome = self._bench.complaint(Program(text, self._recipe.optional))
@@ -141,37 +138,40 @@ class _Reduction:
             raise NothingToReduceError("The budget ended before the reduction began; give a larger --budget.")
         return outcome.message
 
-    def _new_judge(self) -> Judge:
+    def _new_judge(self, symptom: Symptom) -> Judge:
         state, wish = self._state, self._wish
         if not wish.script:
-            return CompileJudge(self._bench, state.target.symptom, symptoms.other_compiler(wish, self._recipe.argv()))
+            return CompileJudge(self._bench, symptom, symptoms.other_compiler(wish, self._recipe.argv()))
         compiles = self._bench.parse(Program(state.original, self._recipe.optional)).ending != Ending.REJECTED
         name = self._recipe.file_name if wish.as_ptx else Path(state.target.unit.source).name
         return ScriptJudge(self._bench, wish.script, name, compiles)
 
-    def _begin(self) -> Search:
-        state, judge = self._state, self._judge
+    def _search(self, phases: Sequence[Sequence[Pass]]) -> Search:
+        """From the first start that passes the test."""
+        state, search = self._state, None
         self._lab.options.progress("testing the guilty kernel alone")
-        started = time.monotonic()
-        start = next(filter(judge.test, reversed(state.adopted)), None)
-        if start:
-            state.exhausted &= start == state.adopted[-1]
-            del state.adopted[state.adopted.index(start) :]
-        elif not (start := find_start(judge, self._disguise, self._slices(), self._recipe.optional)):
-            if self._bench.lab.over:
-                raise NothingToReduceError("The budget ended before the first test did; give a larger --budget.")
-            if self._wish.script:
-                advice = "It gets the file's path as $1, runs in that file's folder, and must exit 0 for the problem."
-                raise NothingToReduceError(f"The test fails on your code, folded into one file. {advice}")
-            if self._wish.as_ptx:
-                raise NothingToReduceError("ptxas alone does not show the problem; try without --as ptx.")
-            raise NothingToReduceError("With its headers folded into one file, the code no longer shows the problem.")
-        seconds = time.monotonic() - started
-        if isinstance(judge, CompileJudge):
-            state.target = replace(state.target, symptom=judge.symptom)
-            seconds = judge.test_seconds or seconds
-        self._adopt(start)
-        return Search(judge, self._bench.lab, start, seconds, self._adopt, self._show)
+        saved = [Start(program, state.target.symptom) for program in reversed(state.adopted)]
+        for start, symptom in chain(saved, starts(self._judge, self._disguise, self._slices(), self._recipe.optional)):
+            self._judge = self._new_judge(symptom)
+            drafts = search.drafts if search and search.best == start else ()
+            search = Search(self._judge, self._bench.lab, start, self._adopt, self._show, drafts)
+            is_done = state.exhausted and state.adopted[-1:] == [start]
+            exhausted = search.run([()] if is_done else phases, partial(self._is_closing_time, search))
+            if search.has_begun:
+                state.exhausted = is_done or exhausted
+                self._store.save(state)
+                return search
+        raise NothingToReduceError(self._why_no_start())
+
+    def _why_no_start(self) -> str:
+        if self._bench.lab.over:
+            return "The budget ended before the first test did; give a larger --budget."
+        if self._wish.script:
+            advice = "It gets the file's path as $1, runs in that file's folder, and must exit 0 for the problem."
+            return f"The test fails on your code, folded into one file. {advice}"
+        if self._wish.as_ptx:
+            return "ptxas alone does not show the problem; try without --as ptx."
+        return "With its headers folded into one file, the code no longer shows the problem."
 
     def _slices(self) -> Iterator[bytes]:
         original, target = self._state.original, self._state.target
@@ -187,9 +187,14 @@ class _Reduction:
         return [Step((secret.kind, secret.label), secret.edits) for secret in self._disguise.secrets(program.text)]
 
     def _adopt(self, program: Program) -> None:
-        self._state.adopted.append(program)
-        self._state.aliases = list(self._disguise.aliases.names.items())
-        self._store.save(self._state)
+        state = self._state
+        if not self._history:  # it is the start, and any file saved after it has failed
+            state.target = replace(state.target, symptom=self._judge.symptom)
+            state.exhausted &= state.adopted[-1:] == [program]
+            state.adopted = list(takewhile(lambda saved: saved != program, state.adopted))
+        state.adopted.append(program)
+        state.aliases = list(self._disguise.aliases.names.items())
+        self._store.save(state)
         self._history.append(Milestone(round(time.monotonic() - self._lab.started, 1), len(program.text)))
         self._show("reducing")
 

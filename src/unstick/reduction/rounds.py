@@ -32,10 +32,11 @@ class Proposal(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, passes: Sequence[Pass], width: int) -> None:
-        """`width` is how many failures a pass is allowed in the first round."""
+    def __init__(self, phases: Sequence[Sequence[Pass]], width: int) -> None:
+        """Each phase waits until the one before has nothing left. A pass may fail `width` times in the first round."""
         self.number = 0
-        self._passes, self._width = passes, width
+        self._phases, self._width = phases, width
+        self._phase = 0
         self._sweeps: list[Sweep] = []
         self._needs_another = True
         self._running: set[Move] = set()
@@ -46,12 +47,16 @@ class Rounds:
 
     def propose(self, top: Program, may_begin: bool) -> Proposal | None:
         proposal = self._from_sweeps(top)
-        if not proposal and may_begin and self._needs_another:
-            self._sweeps = [Sweep(chosen, self._width * _WIDENING**self.number) for chosen in self._passes]
+        while not proposal and may_begin and (self._needs_another or self._next_phase()):
+            width = self._width * _WIDENING**self.number
+            self._sweeps = [Sweep(chosen, width) for chosen in self._phases[self._phase]]
             self._tried, self._needs_another = set(self._running), False
             self.number += 1
             proposal = self._from_sweeps(top)
         return proposal
+
+    def is_due(self, move: Move) -> bool:
+        return any(move.chosen in passes for passes in self._phases[: self._phase + 1])
 
     def judged(self, proposal: Proposal, verdict: Verdict, top: Program) -> None:
         base, (program, move), sweep, place = proposal
@@ -76,11 +81,20 @@ class Rounds:
         """They may have been bad, so that a failure in one of them proves nothing."""
         self._dropped.update(draft.program for draft in drafts)
         self._needs_another |= bool(drafts)
+        # The phase before may have ended only because of them.
+        if any(draft.move.chosen not in self._phases[self._phase] for draft in drafts):
+            self._phase = 0
 
     def disprove(self, move: Move, base: Program) -> None:
         """`base` has passed the test."""
         self._dropped.discard(base)
         self._failed[move] = base
+
+    def _next_phase(self) -> bool:
+        if self._running or self._phase + 1 == len(self._phases):
+            return False
+        self._phase += 1
+        return True
 
     def _from_sweeps(self, top: Program) -> Proposal | None:
         """From the first pass that has one to give."""

@@ -4,16 +4,18 @@ A test of a slow compile is slow. So edits that look harmless at a glance are pi
 vouches for them all, and where that fails a bisection finds the draft that went wrong. Only a file that has passed
 the test becomes the best.
 
-No attempt waits for another. One that wins after the file has changed is made again, with the other late winners.
+No attempt waits for another. One that wins after the file has changed is made again, with the other late winners, and
+a test whose answer no longer matters is abandoned.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from unstick.reduction.bench import until
 from unstick.reduction.chain import Chain
 from unstick.reduction.judges import Hunch, Judge
 from unstick.reduction.passes.step import Pass
@@ -40,6 +42,7 @@ class _Attempt(NamedTuple):
     base: Program
     drafts: tuple[Draft, ...] = ()
     proposal: Proposal | None = None
+    is_spare: bool = False  # it only uses an idle slot, and gives way to any other
 
     @property
     def program(self) -> Program:
@@ -52,20 +55,23 @@ class Search:
         judge: Judge,
         workers: Workers,
         start: Program,
-        test_seconds: float,
         adopt: Callable[[Program], None],
         progress: Callable[[str], None],
+        drafts: Sequence[Draft] = (),
     ) -> None:
-        """`start` has passed the test, which takes about `test_seconds`."""
-        self.test_seconds = test_seconds
+        """`start` has yet to pass the test. `drafts` are those that another search has made in it."""
+        self.has_begun = False  # `start` has passed
+        self.test_seconds = 0.0
         self._judge, self._workers, self._adopt, self._progress = judge, workers, adopt, progress
         self._pile = Chain(start)  # judged by the test
+        self._pile.drafts += drafts
         self._merge = Chain(start)  # late winners on top of the pile, judged by a glance
         self._late: list[Draft] = []
         self._proven: set[Move] = set()  # each has passed the test by itself
-        self._rounds = Rounds((), 0)
+        self._rounds = Rounds([()], 0)
         self._running: dict[Future[Verdict], _Attempt] = {}
-        self._untested_since = 0.0
+        self._abandon: dict[Future[Verdict], Callable[[], None]] = {}
+        self._untested_since = time.monotonic()
         self._is_thrifty = False
         # Even in a thrifty round a few slots test doubtful edits, which teaches the judge how much code is enough.
         self._early_tests = threading.Semaphore(workers.slots // 4)
@@ -74,29 +80,80 @@ class Search:
     def best(self) -> Program:
         return self._pile.base
 
-    def run(self, passes: Sequence[Pass], time_is_up: Callable[[], bool]) -> bool:
+    @property
+    def drafts(self) -> list[Draft]:
+        return self._pile.drafts
+
+    def run(self, phases: Sequence[Sequence[Pass]], time_is_up: Callable[[], bool]) -> bool:
         """Returns whether nothing is left to try."""
-        slots = self._workers.slots
-        self._rounds = Rounds(passes, max(_FIRST_WIDTH, slots))
+        self._rounds = Rounds(phases, max(_FIRST_WIDTH, self._workers.slots))
         self._late, self._merge = [], Chain(self.best)
         self._is_thrifty = len(self.best.text) < _SMALL
         closing = False
         with self._workers.threads() as pool:
+            if not (self.has_begun or self._begin(pool)):
+                return False
             while True:
                 closing = closing or time_is_up()
-                if len(self._running) < slots and (attempt := self._check() if closing else self._next()):
+                if attempt := self._next(closing):
                     self._progress(attempt.drafts[0].move.chosen.name if attempt.drafts else "testing")
-                    self._running[pool.submit(self._try, attempt, self._may_test(attempt))] = attempt
+                    self._submit(pool, attempt)
                 elif self._running:
-                    self._collect()
+                    self._settle(self._first_done(self._running))
                 else:
                     return not closing
 
-    def _next(self) -> _Attempt | None:
-        if self._pile.is_broken:
-            return self._check()
+    def _begin(self, pool: Executor) -> bool:
+        """Tests the start, and drafts edits meanwhile. Half the slots stay idle, since busy cores add to CPU time."""
+        started = time.monotonic()
+        room = self._workers.slots // 2 * self._judge.presume(self.best)
+        opening = self._submit(pool, _Attempt(self.best))
+        while not opening.done():
+            if len(self._running) < room and (attempt := self._merging() or self._fresh()):
+                self._submit(pool, attempt)
+            elif (future := self._first_done(self._running)).result() == Verdict.PASSED:
+                self._first_done([opening])  # nothing is adopted before the start
+            elif future is not opening:
+                self._settle(future)
+        self._release(opening)
+        self.has_begun = opening.result().holds
+        if self.has_begun:
+            self.test_seconds = self._judge.test_seconds or time.monotonic() - started
+            self._adopt(self.best)
+        else:
+            self._abandon_where(lambda attempt: True)
+        return self.has_begun
+
+    def _next(self, closing: bool) -> _Attempt | None:
+        """It makes room for the attempt."""
+        is_full = len(self._running) >= self._workers.slots
+        if closing or self._pile.is_broken:
+            return None if is_full else self._check()
+        spare = [future for future, attempt in self._running.items() if attempt.is_spare]
+        if is_full and not spare:
+            return None
+        if attempt := self._due_check() or self._merging() or self._fresh():
+            if is_full:
+                self._release(spare[-1])
+            return attempt
         # Slots with nothing else to do test every draft, which saves a bisection its wait.
-        return self._due_check() or self._merging() or self._fresh() or self._check()
+        attempt = None if is_full else self._check()
+        return attempt and attempt._replace(is_spare=attempt.program != self._pile.top)
+
+    def _submit(self, pool: Executor, attempt: _Attempt) -> Future[Verdict]:
+        abandoned = threading.Event()
+        future = pool.submit(until(abandoned.is_set)(self._try), attempt, self._may_test(attempt))
+        self._running[future], self._abandon[future] = attempt, abandoned.set
+        return future
+
+    def _release(self, future: Future[Verdict]) -> _Attempt:
+        """Its slot is free, and any trial of it that still runs is stopped."""
+        self._abandon.pop(future)()
+        return self._running.pop(future)
+
+    def _abandon_where(self, is_moot: Callable[[_Attempt], bool]) -> None:
+        for future in [future for future, attempt in self._running.items() if is_moot(attempt)]:
+            self._release(future)
 
     def _check(self) -> _Attempt | None:
         drafts = self._pile.drafts
@@ -105,7 +162,7 @@ class Search:
     def _due_check(self) -> _Attempt | None:
         slots = self._workers.slots
         is_due = (time.monotonic() - self._untested_since) * max(2, slots) >= _DRAFTING * self.test_seconds
-        has_room = sum(not it.drafts for it in self._running.values()) < max(1, slots // 4)
+        has_room = sum(not (it.drafts or it.is_spare) for it in self._running.values()) < max(1, slots // 4)
         if not (is_due and has_room and self._pile.drafts):
             return None
         self._untested_since = time.monotonic()
@@ -116,7 +173,8 @@ class Search:
             self._merge = Chain(self._pile.top)
         merge = self._merge
         while self._late and len(merge.drafts) < _MOST_MERGED and not merge.is_broken:
-            merge.drafts += filter(None, [self._late.pop(0).move.made_in(merge.top)])
+            if self._rounds.is_due(move := self._late.pop(0).move):
+                merge.drafts += filter(None, [move.made_in(merge.top)])
         if sum(bool(merge.height(it.program)) for it in self._running.values()) >= max(1, self._workers.slots // 2):
             return None
         return self._first_idle(_Attempt(merge.base, tuple(merge.drafts[:height])) for height in merge.undecided())
@@ -174,10 +232,12 @@ class Search:
         self.test_seconds = (self.test_seconds + time.monotonic() - started) / 2
         return Verdict.PASSED
 
-    def _collect(self) -> None:
-        wait(self._running, return_when=FIRST_COMPLETED)
-        future = next(future for future in self._running if future.done())
-        attempt, verdict = self._running.pop(future), future.result()
+    def _first_done(self, futures: Collection[Future[Verdict]]) -> Future[Verdict]:
+        wait(futures, return_when=FIRST_COMPLETED)
+        return next(future for future in futures if future.done())
+
+    def _settle(self, future: Future[Verdict]) -> None:
+        attempt, verdict = self._release(future), future.result()
         if attempt.proposal:
             self._rounds.judged(attempt.proposal, verdict, self._pile.top)
             self._settle_proposal(attempt, verdict)
@@ -187,6 +247,8 @@ class Search:
             self._settle_pile(attempt, verdict)
         if self._pile.is_broken or self._merge.base != self._pile.top:
             self._late += self._merge.cut(0)
+        if self.has_begun:
+            self._abandon_where(lambda it: not (it.drafts or self._pile.height(it.program)))
 
     def _settle_proposal(self, attempt: _Attempt, verdict: Verdict) -> None:
         if verdict == Verdict.PASSED:

@@ -1,6 +1,6 @@
-"""Finds the smallest slice that shows the symptom, anonymous from the first if it can be."""
+"""The slices that may show the symptom, the smallest first, and anonymous from the first if they can be."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,18 +15,24 @@ _NEAR = 0.3  # of the threshold: the cause is there, at too small a size
 _SAFETY = 0.9
 
 
+class Start(NamedTuple):
+    program: Program
+    symptom: Symptom  # its stage, margin or threshold may be other than was asked: those that the file does show
+
+
 class _Miss(NamedTuple):
     cost: float
     symptom: Symptom
     program: Program
 
 
-def find_start(judge: Judge, disguise: Disguise, texts: Iterable[bytes], flags: tuple[Flag, ...]) -> Program | None:
-    """It may leave the judge with another stage, margin or threshold: those that the file does show."""
+def starts(judge: Judge, disguise: Disguise, texts: Iterable[bytes], flags: tuple[Flag, ...]) -> Iterator[Start]:
+    """Ask for one only when the one before has failed the test. `judge` is used up."""
     slices = ([Program(variant, flags) for variant in dict.fromkeys((disguise.hidden(text), text))] for text in texts)
-    if not isinstance(judge, CompileJudge) or judge.symptom.kind not in (Kind.TIME, Kind.MEMORY):
-        return next((program for variants in slices for program in variants if judge.test(program)), None)
     asked = judge.symptom
+    if not isinstance(judge, CompileJudge) or asked.kind not in (Kind.TIME, Kind.MEMORY):
+        yield from (Start(program, asked) for variants in slices for program in variants)
+        return
     near: list[_Miss] = []
     for variants in slices:
         for program in variants:
@@ -36,8 +42,7 @@ def find_start(judge: Judge, disguise: Disguise, texts: Iterable[bytes], flags: 
             # `why` stops in the stage that crosses the threshold, and the guilty kernel's cost may lie in a later one.
             for stage in judge.stages_from(asked.stage):
                 judge.symptom = replace(asked, stage=stage)
-                if judge.test(program):
-                    return program
+                yield Start(program, judge.symptom)
                 measured = judge.measure(program, asked.margin)  # the lab remembers it
                 if measured.ending not in (Ending.FINISHED, Ending.OUT_OF_TIME):
                     break
@@ -46,22 +51,16 @@ def find_start(judge: Judge, disguise: Disguise, texts: Iterable[bytes], flags: 
                 )
             miss = max(misses, key=lambda miss: miss.cost, default=None)
             if miss and miss.cost >= _NEAR * asked.threshold:
-                if found := _strengthened(judge, miss):
-                    return found
+                yield from _strengthened(miss)
                 near.append(miss)
                 break
     # The compile is slow as a whole, but no one stage of it is.
     for miss in near[:1]:
-        judge.symptom = replace(miss.symptom, threshold=float(f"{_SAFETY * miss.cost / asked.margin:.2g}"))
-        if judge.test(miss.program):
-            return miss.program
-    return None
+        yield Start(miss.program, replace(miss.symptom, threshold=float(f"{_SAFETY * miss.cost / asked.margin:.2g}")))
 
 
-def _strengthened(judge: CompileJudge, miss: _Miss) -> Program | None:
+def _strengthened(miss: _Miss) -> Iterator[Start]:
     """The case at a larger size, or else the test with a smaller margin."""
-    judge.symptom = miss.symptom
-    if larger := next(filter(judge.test, bounds.grown(miss.program, (2, 4))), None):
-        return larger
-    judge.symptom = replace(miss.symptom, margin=_SAFETY * miss.cost / miss.symptom.threshold)
-    return miss.program if judge.symptom.margin > 1 and judge.test(miss.program) else None
+    yield from (Start(larger, miss.symptom) for larger in bounds.grown(miss.program, (2, 4)))
+    if (margin := _SAFETY * miss.cost / miss.symptom.threshold) > 1:
+        yield Start(miss.program, replace(miss.symptom, margin=margin))
