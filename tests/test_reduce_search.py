@@ -166,7 +166,7 @@ class Shufflers(Workers):
 def shuffled_search(judge, slots, seed, phases=([LINES],)):
     workers, adopted = Shufflers(slots, seed), []
     engine = Search(judge, workers, numbered(40), adopted.append, lambda message: None)
-    with mock.patch("unstick.reduction.search.wait", workers.wait):
+    with mock.patch("unstick.reduction.attempts.wait", workers.wait):
         return engine, adopted, engine.run(phases, lambda: False)
 
 

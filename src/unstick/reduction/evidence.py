@@ -11,6 +11,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from unstick.blame.records import Growth
 from unstick.errors import UnstickError
 from unstick.process import host
 from unstick.reduction.judges import CompileJudge, Judge
@@ -43,7 +44,7 @@ def gather(
     lab: Lab, judge: Judge, program: Program, against: str | None, open_lab: Callable[[Options], Lab]
 ) -> Evidence | None:
     """None if the file is not confirmed. `open_lab` gives a lab for the file's own command."""
-    found = Evidence(runs=(), machine=host.machine())
+    found, growth = Evidence(runs=(), machine=host.machine()), None
     if not isinstance(judge, CompileJudge):
         runs = confirmations(lab, judge, program)
         return replace(found, runs=runs) if runs else None
@@ -57,8 +58,7 @@ def gather(
             return confirming.done() and not confirming.result()
 
         def whole_run() -> tuple[Measurement, ...]:
-            has_ended = confirming.done() and any(run.ending == Ending.FINISHED for run in confirming.result())
-            return () if has_ended else _whole_run(judge, program)
+            return () if confirming.done() and _has_ended(confirming.result()) else _whole_run(judge, program)
 
         lab.options.progress("looking for a workaround, and trying the other toolkits")
         toolkits = pool.submit(_across_toolkits, lab, judge, program, against)
@@ -71,9 +71,11 @@ def gather(
         if judge.symptom.kind in (Kind.TIME, Kind.MEMORY, Kind.CRASH):
             options = _for_diagnosis(lab, judge.symptom)
             options = replace(options, jobs=lab.slots // 2 - 2) if is_roomy else options
-            found = _with_diagnosis(found, lambda: open_lab(options), has_failed)
-        runs = confirming.result()
-        return replace(found, runs=runs + whole(), toolkits=toolkits.result()) if runs else None
+            found, growth = _with_diagnosis(found, lambda: open_lab(options), has_failed)
+        if not confirming.result():
+            return None
+        runs = confirming.result() + whole()
+        return replace(found, runs=runs, growth=_in_words(growth, runs) if growth else "", toolkits=toolkits.result())
 
 
 def _across_toolkits(lab: Lab, judge: CompileJudge, program: Program, other: str | None) -> tuple[ToolkitResult, ...]:
@@ -91,25 +93,37 @@ def _for_diagnosis(lab: Lab, symptom: Symptom) -> Options:
     return replace(options, slow_time=symptom.threshold) if symptom.kind == Kind.TIME else options
 
 
-def _with_diagnosis(evidence: Evidence, open_lab: Callable[[], Lab], until: Callable[[], bool]) -> Evidence:
+def _with_diagnosis(
+    evidence: Evidence, open_lab: Callable[[], Lab], until: Callable[[], bool]
+) -> tuple[Evidence, Growth | None]:
     """`why` and `fix`, for as long as the budget lasts."""
+    growth = None
     with contextlib.suppress(UnstickError), open_lab() as lab:
         report, _ = find_fix(lab.branch(until), None)
         findings = report.why.findings
         causes = (it.summary + f" (line {it.line})" * bool(it.line) for it in findings if it.confirmed)
         evidence = replace(evidence, causes=tuple(causes))
-        if growth := next((finding.growth for finding in findings if finding.growth), None):
-            whole = f"the whole compile would take about {duration(growth.seconds)} and {size(growth.memory)}"
-            text = f"Twice the code costs {growth.stage} {growth.doubling:g} times as much, and {whole}."
-            evidence = replace(evidence, growth=text)
+        growth = next((finding.growth for finding in findings if finding.growth), None)
         if best := report.best:
             flags = f" (add `{shlex.join(best.flags)}`)" * bool(best.flags)
             after = f"The device code then compiles in {duration(best.after.seconds)} and {size(best.after.memory)}"
             patch = best.patch.replace(os.path.dirname(lab.capture.survey.units[0].source), "")
-            return replace(evidence, workaround=f"This helps: {best.title}{flags}. {after}.", workaround_patch=patch)
-        if not lab.over:
-            return evidence
-    return replace(evidence, notes=(*evidence.notes, "The search for a workaround was cut short."))
+            evidence = replace(
+                evidence, workaround=f"This helps: {best.title}{flags}. {after}.", workaround_patch=patch
+            )
+        if best or not lab.over:
+            return evidence, growth
+    return replace(evidence, notes=(*evidence.notes, "The search for a workaround was cut short.")), growth
+
+
+def _in_words(growth: Growth, runs: tuple[Measurement, ...]) -> str:
+    """A compile that has ended needs no estimate."""
+    whole = f", and the whole compile would take about {duration(growth.seconds)} and {size(growth.memory)}"
+    return f"Twice the code costs {growth.stage} {growth.doubling:g} times as much{whole * (not _has_ended(runs))}."
+
+
+def _has_ended(runs: tuple[Measurement, ...]) -> bool:
+    return any(run.ending == Ending.FINISHED for run in runs)
 
 
 def _whole_run(judge: CompileJudge, program: Program) -> tuple[Measurement, ...]:

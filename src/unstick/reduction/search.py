@@ -10,17 +10,18 @@ a test whose answer no longer matters is abandoned.
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Protocol
 
-from unstick.reduction.bench import until
+from unstick.reduction.attempts import Attempt, Job, Running
 from unstick.reduction.chain import Chain
 from unstick.reduction.judges import Hunch, Judge
 from unstick.reduction.passes.step import Pass
 from unstick.reduction.records import Program
-from unstick.reduction.rounds import Proposal, Rounds, Verdict
+from unstick.reduction.rounds import Rounds, Verdict
 from unstick.reduction.sweep import Draft, Move
 
 _FIRST_WIDTH = 8
@@ -34,19 +35,6 @@ class Workers(Protocol):
     slots: int
 
     def threads(self) -> AbstractContextManager[Executor]: ...
-
-
-class _Attempt(NamedTuple):
-    """Without a proposal it merges late winners. Without drafts it tests its base."""
-
-    base: Program
-    drafts: tuple[Draft, ...] = ()
-    proposal: Proposal | None = None
-    is_spare: bool = False  # it only uses an idle slot, and gives way to any other
-
-    @property
-    def program(self) -> Program:
-        return self.drafts[-1].program if self.drafts else self.base
 
 
 class Search:
@@ -67,10 +55,12 @@ class Search:
         self._pile.drafts += drafts
         self._merge = Chain(start)  # late winners on top of the pile, judged by a glance
         self._late: list[Draft] = []
+        self._has_merge_failed = False
+        self._sifted: set[tuple[Move, Program]] = set()
+        self._spoilt: set[Move] = set()  # late winners that fail by themselves in the file as it now is
         self._proven: set[Move] = set()  # each has passed the test by itself
         self._rounds = Rounds([()], 0)
-        self._running: dict[Future[Verdict], _Attempt] = {}
-        self._abandon: dict[Future[Verdict], Callable[[], None]] = {}
+        self._running = Running()
         self._untested_since = time.monotonic()
         self._is_thrifty = False
         # Even in a thrifty round a few slots test doubtful edits, which teaches the judge how much code is enough.
@@ -99,7 +89,7 @@ class Search:
                     self._progress(attempt.drafts[0].move.chosen.name if attempt.drafts else "testing")
                     self._submit(pool, attempt)
                 elif self._running:
-                    self._settle(self._first_done(self._running))
+                    self._settle(self._running.first_done())
                 else:
                     return not closing
 
@@ -107,102 +97,100 @@ class Search:
         """Tests the start, and drafts edits meanwhile. Half the slots stay idle, since busy cores add to CPU time."""
         started = time.monotonic()
         room = self._workers.slots // 2 * self._judge.presume(self.best)
-        opening = self._submit(pool, _Attempt(self.best))
-        while not opening.done():
+        opening = self._submit(pool, Attempt(self.best))
+        while not opening.verdict.done():
             if len(self._running) < room and (attempt := self._merging() or self._fresh()):
                 self._submit(pool, attempt)
-            elif (future := self._first_done(self._running)).result() == Verdict.PASSED:
-                self._first_done([opening])  # nothing is adopted before the start
-            elif future is not opening:
-                self._settle(future)
-        self._release(opening)
-        self.has_begun = opening.result().holds
+            elif (job := self._running.first_done()).verdict.result() == Verdict.PASSED:
+                self._running.first_done(opening)  # nothing is adopted before the start
+            elif job is not opening:
+                self._settle(job)
+        self._running.drop(opening.attempt)
+        self.has_begun = opening.verdict.result().holds
         if self.has_begun:
             self.test_seconds = self._judge.test_seconds or time.monotonic() - started
             self._adopt(self.best)
         else:
-            self._abandon_where(lambda attempt: True)
+            self._running.drop(*self._running)
         return self.has_begun
 
-    def _next(self, closing: bool) -> _Attempt | None:
+    def _next(self, closing: bool) -> Attempt | None:
         """It makes room for the attempt."""
-        is_full = len(self._running) >= self._workers.slots
+        slots = self._workers.slots
+        idle = slots - len(self._running)
         if closing or self._pile.is_broken:
-            return None if is_full else self._check()
-        spare = [future for future, attempt in self._running.items() if attempt.is_spare]
-        if is_full and not spare:
+            return self._check() if idle else None
+        spare = [attempt for attempt in self._running if attempt.is_spare]
+        if not (idle or spare):
             return None
-        if attempt := self._due_check() or self._merging() or self._fresh():
-            if is_full:
-                self._release(spare[-1])
+        if attempt := self._due_check() or self._merging() or self._fresh() or self._sifting():
+            if not idle:
+                self._running.drop(spare[-1])
             return attempt
         # Slots with nothing else to do test every draft, which saves a bisection its wait.
-        attempt = None if is_full else self._check()
-        return attempt and attempt._replace(is_spare=attempt.program != self._pile.top)
+        if not (idle and (attempt := self._check())):
+            return None
+        if attempt.program == self._pile.top:
+            return attempt
+        return attempt._replace(is_spare=True) if idle > slots // 4 else None
 
-    def _submit(self, pool: Executor, attempt: _Attempt) -> Future[Verdict]:
-        abandoned = threading.Event()
-        future = pool.submit(until(abandoned.is_set)(self._try), attempt, self._may_test(attempt))
-        self._running[future], self._abandon[future] = attempt, abandoned.set
-        return future
+    def _submit(self, pool: Executor, attempt: Attempt) -> Job:
+        return self._running.start(pool, attempt, partial(self._try, attempt, self._may_test(attempt)))
 
-    def _release(self, future: Future[Verdict]) -> _Attempt:
-        """Its slot is free, and any trial of it that still runs is stopped."""
-        self._abandon.pop(future)()
-        return self._running.pop(future)
-
-    def _abandon_where(self, is_moot: Callable[[_Attempt], bool]) -> None:
-        for future in [future for future, attempt in self._running.items() if is_moot(attempt)]:
-            self._release(future)
-
-    def _check(self) -> _Attempt | None:
+    def _check(self) -> Attempt | None:
         drafts = self._pile.drafts
-        return self._first_idle(_Attempt(drafts[height - 1].program) for height in self._pile.undecided())
+        return self._running.first_idle(Attempt(drafts[height - 1].program) for height in self._pile.undecided())
 
-    def _due_check(self) -> _Attempt | None:
+    def _due_check(self) -> Attempt | None:
         slots = self._workers.slots
         is_due = (time.monotonic() - self._untested_since) * max(2, slots) >= _DRAFTING * self.test_seconds
-        has_room = sum(not (it.drafts or it.is_spare) for it in self._running.values()) < max(1, slots // 4)
+        has_room = sum(not (it.drafts or it.is_spare) for it in self._running) < max(1, slots // 4)
         if not (is_due and has_room and self._pile.drafts):
             return None
         self._untested_since = time.monotonic()
-        return self._first_idle([_Attempt(self._pile.top)])
+        return self._running.first_idle([Attempt(self._pile.top)])
 
-    def _merging(self) -> _Attempt | None:
+    def _merging(self) -> Attempt | None:
         if not self._merge.drafts:
             self._merge = Chain(self._pile.top)
         merge = self._merge
         while self._late and len(merge.drafts) < _MOST_MERGED and not merge.is_broken:
-            if self._rounds.is_due(move := self._late.pop(0).move):
+            if self._rounds.is_due(move := self._late.pop(0).move) and move not in self._spoilt:
                 merge.drafts += filter(None, [move.made_in(merge.top)])
-        if sum(bool(merge.height(it.program)) for it in self._running.values()) >= max(1, self._workers.slots // 2):
+        self._has_merge_failed &= bool(merge.drafts)
+        if sum(bool(merge.height(it.program)) for it in self._running) >= max(1, self._workers.slots // 2):
             return None
-        return self._first_idle(_Attempt(merge.base, tuple(merge.drafts[:height])) for height in merge.undecided())
+        return self._running.first_idle(
+            Attempt(merge.base, tuple(merge.drafts[:height])) for height in merge.undecided()
+        )
 
-    def _fresh(self) -> _Attempt | None:
+    def _sifting(self) -> Attempt | None:
+        """A bisection finds one bad edit at a time, so idle slots try the late winners singly."""
+        base, waiting = self._merge.base, (*self._merge.drafts[1:], *self._late)
+        for move in (draft.move for draft in waiting if self._has_merge_failed):
+            if move not in self._proven and move not in self._spoilt and (move, base) not in self._sifted:
+                self._sifted.add((move, base))
+                if draft := move.made_in(base):
+                    return Attempt(base, (draft,))
+        return None
+
+    def _fresh(self) -> Attempt | None:
         slots, number = self._workers.slots, self._rounds.number
         # Any of them may turn into a slow test, which a merge must not have to wait for.
-        if sum(bool(it.proposal) for it in self._running.values()) >= slots - slots // 8:
+        if sum(bool(it.proposal) for it in self._running) >= slots - slots // 8:
             return None
         proposal = self._rounds.propose(self._pile.top, may_begin=not self._merge.drafts)
         if 0 < number < self._rounds.number:
             self._judge.forget()
-        return proposal and _Attempt(proposal.base, (proposal.draft,), proposal)
+        return proposal and Attempt(proposal.base, (proposal.draft,), proposal)
 
-    def _first_idle(self, attempts: Iterable[_Attempt]) -> _Attempt | None:
-        def is_running(attempt: _Attempt) -> bool:
-            return any(it.program == attempt.program and (attempt.drafts or not it.drafts) for it in running)
-
-        running = self._running.values()
-        return next((attempt for attempt in attempts if not is_running(attempt)), None)
-
-    def _may_test(self, attempt: _Attempt) -> bool:
+    def _may_test(self, attempt: Attempt) -> bool:
         """Whether it is worth a test even if it is doubtful."""
         if not attempt.proposal:
             return any(draft.move in self._proven for draft in attempt.drafts)
         return not (self._is_thrifty and self._rounds.number == 1 and attempt.drafts[0].move.chosen.shrinks)
 
-    def _try(self, attempt: _Attempt, may_test: bool) -> Verdict:
+    def _try(self, attempt: Attempt, may_test: bool) -> Verdict:
         program, passes = attempt.program, [draft.move.chosen for draft in attempt.drafts]
         if not passes:
             return self._test(program)
@@ -216,7 +204,7 @@ class Search:
         needs_test = attempt.proposal and (hunch == Hunch.UNSURE or passes[0].unseen)
         return self._test(program) if needs_test else Verdict.LIKELY
 
-    def _test_doubtful(self, attempt: _Attempt, may_test: bool) -> Verdict:
+    def _test_doubtful(self, attempt: Attempt, may_test: bool) -> Verdict:
         is_early = not may_test and bool(attempt.proposal) and self._early_tests.acquire(blocking=False)
         if not (may_test or is_early):
             return Verdict.PUT_OFF
@@ -232,25 +220,23 @@ class Search:
         self.test_seconds = (self.test_seconds + time.monotonic() - started) / 2
         return Verdict.PASSED
 
-    def _first_done(self, futures: Collection[Future[Verdict]]) -> Future[Verdict]:
-        wait(futures, return_when=FIRST_COMPLETED)
-        return next(future for future in futures if future.done())
-
-    def _settle(self, future: Future[Verdict]) -> None:
-        attempt, verdict = self._release(future), future.result()
+    def _settle(self, job: Job) -> None:
+        attempt, verdict = job.attempt, job.verdict.result()
+        self._running.drop(attempt)
         if attempt.proposal:
             self._rounds.judged(attempt.proposal, verdict, self._pile.top)
             self._settle_proposal(attempt, verdict)
         elif attempt.drafts:
-            self._settle_merge(attempt.program, verdict)
+            self._settle_merge(attempt, verdict)
         if verdict == Verdict.PASSED or not attempt.drafts:
             self._settle_pile(attempt, verdict)
         if self._pile.is_broken or self._merge.base != self._pile.top:
             self._late += self._merge.cut(0)
         if self.has_begun:
-            self._abandon_where(lambda it: not (it.drafts or self._pile.height(it.program)))
+            self._running.drop(*(it for it in self._running if not (it.drafts or self._pile.height(it.program))))
 
-    def _settle_proposal(self, attempt: _Attempt, verdict: Verdict) -> None:
+    def _settle_proposal(self, attempt: Attempt, verdict: Verdict) -> None:
+        self._spoilt.discard(attempt.drafts[0].move)
         if verdict == Verdict.PASSED:
             self._proven.add(attempt.drafts[0].move)
         is_free = verdict == Verdict.PASSED or not (self._pile.is_broken or self._merge.drafts)
@@ -259,15 +245,17 @@ class Search:
         elif verdict.holds:
             self._late += attempt.drafts
 
-    def _settle_merge(self, program: Program, verdict: Verdict) -> None:
-        if height := self._merge.height(program):
+    def _settle_merge(self, attempt: Attempt, verdict: Verdict) -> None:
+        if len(attempt.drafts) == 1 and not verdict.holds and attempt.base == self._pile.top:
+            self._spoilt.add(attempt.drafts[0].move)
+        if height := self._merge.height(attempt.program):
             if verdict.holds:
                 self._add(self._merge.hold(height))
             else:
-                self._late[:0] = self._merge.fail(height)
+                self._late[:0], self._has_merge_failed = self._merge.fail(height), True
             self._merge.take_culprit()
 
-    def _settle_pile(self, attempt: _Attempt, verdict: Verdict) -> None:
+    def _settle_pile(self, attempt: Attempt, verdict: Verdict) -> None:
         pile, program = self._pile, attempt.program
         if height := pile.height(program):
             if verdict.holds:
