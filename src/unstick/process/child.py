@@ -1,6 +1,7 @@
 """A process tree that cannot outlive unstick."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import select
@@ -13,6 +14,7 @@ from unstick.process.procfs import Process, Tree, living
 
 # Set for what a guard or a search runs, so that a launcher inside it takes no second share of memory.
 GUARDED = "UNSTICK_GUARDED"
+_PIDFD_OPEN = 434  # the system call's number on x86-64, Arm and POWER alike
 
 
 class Child:
@@ -43,7 +45,7 @@ class Child:
         else:
             self.pid, lifeline = _fork(argv, directory, environment, redirected or {})
         self._lifelines = {self.pid: lifeline}
-        self._exit = os.pidfd_open(self.pid)
+        self._exit = _pidfd_open(self.pid)
         self._poller = select.poll()
         self._poller.register(self._exit, select.POLLIN)
         self._tree, self._forks = Tree(self.pid, elders), Forks()
@@ -172,6 +174,14 @@ def _fork(
         _close(*lifeline)
         raise OSError(int(code), os.strerror(int(code)), argv[0])
     return pid, lifeline
+
+
+def _pidfd_open(pid: int) -> int:
+    """`os.pidfd_open` is missing from a Python that was built against old kernel headers, as conda's are."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0)))
+    if descriptor < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return descriptor
 
 
 def _tie(ends: tuple[int, int], group: int) -> tuple[int, int]:
