@@ -20,12 +20,12 @@ def parse_bytes(text: str) -> int:
     return int(_parse(text, _BYTES, "a size with a unit, such as 800M or 4G"))
 
 
-def _parse(text: str, units: "dict[str, float] | dict[str, int]", wanted: str) -> float:
+def _parse(text: str, units: dict[str, float] | dict[str, int], wanted: str) -> float:
     lowered = text.strip().lower()
     number = lowered.rstrip("abcdefghijklmnopqrstuvwxyz")
     try:
         value = float(number) * units[lowered[len(number) :]]
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         value = 0
     if not 0 < value < UNLIMITED:
         raise UsageError(f"{text!r} is not {wanted}")

@@ -25,7 +25,7 @@ def build(
     max_compile_memory: float = UNLIMITED,
     watch: Callable[[Snapshot], None] | None = None,
     relay: Relay | None = None,
-) -> "BuildReport":
+) -> BuildReport:
     """Runs any build on this process's streams, with all its compilers under one memory budget.
 
     `max_time` and `max_memory` hold for the whole tree. `watch` is called several times a second.

@@ -41,11 +41,11 @@ class BuildStoppedError(UnstickError):
         return str(self.args[0])
 
     @cached_property
-    def diagnosis(self) -> "WhyReport":
+    def diagnosis(self) -> WhyReport:
         """The search runs when this is first read, so that the error itself comes at the limit."""
         return self.diagnose()
 
-    def diagnose(self, **options: Unpack["SearchOptions"]) -> "WhyReport":
+    def diagnose(self, **options: Unpack[SearchOptions]) -> WhyReport:
         """What was too much for the build's limit counts as slow."""
         from unstick.api.why import why
         from unstick.trials.options import Options
@@ -67,7 +67,7 @@ def build_opencl(
     source: Text,
     options: str | Sequence[str] = (),
     *,
-    device: "str | pyopencl.Device | None" = None,
+    device: str | pyopencl.Device | None = None,
     max_time: float = UNLIMITED,
     max_memory: float = UNLIMITED,
 ) -> bytes:

@@ -79,7 +79,7 @@ class Frame(Struct, frozen=True):
     copies: int
     size: int  # estimated instructions of all the copies, with what is inlined into them
     own: bool  # the user's, not a library's
-    inside: tuple["Frame", ...]
+    inside: tuple[Frame, ...]
 
 
 class LineCost(Struct, frozen=True):

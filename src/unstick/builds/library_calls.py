@@ -119,7 +119,7 @@ class _Call:
             options.append(f"-I{os.path.dirname(name)}")
         try:
             return LibraryBuild(self.compiler, self._fields.pop(b"source")[0], options, headers, name).keep()
-        except (OSError, UnstickError):
+        except OSError, UnstickError:
             return []
 
 

@@ -3,16 +3,13 @@
 import argparse
 import os
 from collections.abc import Callable
-from typing import TypeVar
 
 from unstick.cli.launcher import VARIABLES
 from unstick.errors import UsageError
 from unstick.units import parse_bytes, parse_seconds
 
-T = TypeVar("T")
 
-
-def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+def checked[T](parse: Callable[[str], T]) -> Callable[[str], T]:
     """For argparse's `type`."""
 
     def convert(text: str) -> T:

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -21,9 +20,6 @@ from unstick.trials.lab import Lab
 from unstick.trials.options import Options
 from unstick.trials.records import Allowance, Change, Ending, Outcome, Trial
 from unstick.units import GB, UNLIMITED
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # With no --max-time, a build hangs once it has run this many times as long as the slowest that ended,
 _HANG_FACTOR = 20
@@ -45,7 +41,7 @@ class Bench:
         self._longest_finished = 0.0
         self._closing = False
 
-    def __enter__(self) -> "Bench":
+    def __enter__(self) -> Bench:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -73,7 +69,7 @@ class Bench:
         if lab := self._labs.pop(variant, None):
             lab.__exit__()
 
-    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         with ThreadPoolExecutor(self.slots) as pool:
             try:
                 return list(pool.map(work, items))

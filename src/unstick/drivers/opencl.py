@@ -60,7 +60,7 @@ def _with_driver(call: LibraryCall) -> None:
             raise (CompileError if "BUILD" in str(error) else UsageError)(str(error)) from error
 
 
-def _device(wanted: str | None) -> "pyopencl.Device":
+def _device(wanted: str | None) -> pyopencl.Device:
     import pyopencl
 
     try:
@@ -90,7 +90,7 @@ def _device(wanted: str | None) -> "pyopencl.Device":
     return next(iter(devices.values()))
 
 
-def _build(call: LibraryCall, device: "pyopencl.Device", scratch: str) -> None:
+def _build(call: LibraryCall, device: pyopencl.Device, scratch: str) -> None:
     import pyopencl
 
     # The driver's messages then name the user's file.

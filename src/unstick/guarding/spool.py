@@ -21,7 +21,7 @@ class Spool:
                     os.unlink(path)
                 self.redirected[stream] = self._files[destination][0]
 
-    def __enter__(self) -> "Spool":
+    def __enter__(self) -> Spool:
         return self
 
     def __exit__(self, *_: object) -> None:

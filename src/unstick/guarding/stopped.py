@@ -66,7 +66,7 @@ def next_command(call: Call, in_build: bool) -> str:
     shown = f"unstick {verb} -- {shlex.join([as_typed(argv[0]), *argv[1:]])}"
     try:
         name, _ = saved.save(Command.here(argv), passing)
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return shown
     return f"unstick {verb} --saved {name}" if in_build or passing or len(shown) > _LONGEST_SHOWN_COMMAND else shown
 

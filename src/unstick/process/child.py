@@ -53,7 +53,7 @@ class Child:
         self.cpu = 0.0  # of the command and all that it waited for, once it has ended
         self.largest_resident = 0  # likewise, of any one of them, with mapped files
 
-    def __enter__(self) -> "Child":
+    def __enter__(self) -> Child:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -32,7 +32,7 @@ class Share:
         if state != PINNED or budgets:
             self._open()
 
-    def __enter__(self) -> "Share":
+    def __enter__(self) -> Share:
         return self
 
     def __exit__(self, *_: object) -> None:

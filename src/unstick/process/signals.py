@@ -25,7 +25,7 @@ class Relay:
         self._lent_terminal = False
         self._bell: tuple[int, ...] = ()
 
-    def __enter__(self) -> "Relay":
+    def __enter__(self) -> Relay:
         self._bell = os.pipe()
         handlers = {**dict.fromkeys(ENDING, self._note), signal.SIGTSTP: self._suspend}
         self._previous = {

@@ -84,7 +84,7 @@ def _across_toolkits(lab: Lab, judge: CompileJudge, program: Program, other: str
     compilers = {it.version: compiler for it in found if (compiler := _compiler(it, lab.capture))}
     compilers.pop(lab.capture.survey.version, None)
     measured = lab.map(lambda compiler: judge.measure(program, 1, compiler), compilers.values())
-    results = map(ToolkitResult, compilers, measured)
+    results = map(ToolkitResult, compilers, measured, strict=True)
     return tuple(result for result in results if result.measurement.ending != Ending.CANCELLED)
 
 

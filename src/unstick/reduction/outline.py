@@ -21,7 +21,7 @@ class Declaration:
     names: set[bytes]  # what it declares
     words: set[bytes]  # all that it mentions
     body: tuple[int, int] | None = None  # between its braces
-    members: list["Declaration"] = field(default_factory=list)
+    members: list[Declaration] = field(default_factory=list)
 
     @property
     def is_scope(self) -> bool:

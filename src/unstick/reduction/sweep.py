@@ -13,7 +13,7 @@ class Move(NamedTuple):
     chosen: Pass
     labels: tuple[object, ...]
 
-    def made_in(self, program: Program) -> "Draft | None":
+    def made_in(self, program: Program) -> Draft | None:
         wanted = set(self.labels)
         return _draft(self, program, [step for step in self.chosen.steps(program) if step.label in wanted])
 

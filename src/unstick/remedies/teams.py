@@ -53,7 +53,7 @@ def _teams(cases: list[Case], rankings: list[list[Entry]]) -> list[list[Entry | 
         [own[min(rank, len(own) - 1)] if own else None for own in choices] for rank in range(max(map(len, choices)))
     ]
     alike = [[_entry_of(entry.candidate, ranking) for ranking in rankings] for entry in rankings[0]]
-    return [*filter(all, alike), *by_rank, list(map(_worthwhile, cases, rankings))]
+    return [*filter(all, alike), *by_rank, list(map(_worthwhile, cases, rankings, strict=True))]
 
 
 def _entry_of(candidate: Candidate, ranking: list[Entry]) -> Entry | None:

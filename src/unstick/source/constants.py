@@ -25,7 +25,7 @@ class Constants:
     def evaluate(self, text: bytes, depth: int = 0) -> int | None:
         try:
             return self._value(ast.parse(re.sub(rb"(?<=\d)[uUlL]+\b|'", b"", text).strip(), mode="eval").body, depth)
-        except (SyntaxError, ValueError, RecursionError):
+        except SyntaxError, ValueError, RecursionError:
             return None
 
     def _value(self, node: ast.expr, depth: int) -> int | None:

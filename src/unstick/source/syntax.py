@@ -67,7 +67,7 @@ class Source:
         return parse(self.code)
 
     @cached_property
-    def functions(self) -> list["Function"]:
+    def functions(self) -> list[Function]:
         """Definitions and lambdas, in source order."""
         nodes = tree_sitter.QueryCursor(_FUNCTIONS).captures(self.root).get("it", [])
         return [Function(self, node) for node in sorted(nodes, key=lambda node: node.start_byte)]
@@ -129,7 +129,7 @@ class Source:
         skipped = _SPACE.match(self.text, at, node.start_byte)
         return skipped.end() if skipped else at
 
-    def function_around(self, offset: int) -> "Function | None":
+    def function_around(self, offset: int) -> Function | None:
         around = (f for f in reversed(self.functions) if f.node.start_byte <= offset < f.node.end_byte)
         return next(around, None)
 
@@ -215,7 +215,7 @@ class Project:
         self.dialect = dialect
         self._sources: dict[str, Source] = {}
 
-    def without(self, paths: Collection[str]) -> "Project":
+    def without(self, paths: Collection[str]) -> Project:
         """One in which these files are not the user's own. What has been parsed is shared."""
         if self.editable.isdisjoint(paths):
             return self

@@ -18,7 +18,7 @@ class Spelled(NamedTuple):
 
     source: Source
     node: Node
-    bindings: dict[bytes, "Spelled"]
+    bindings: dict[bytes, Spelled]
 
     @property
     def text(self) -> bytes:

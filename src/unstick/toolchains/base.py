@@ -34,7 +34,7 @@ class Command(Struct, frozen=True):
     environment: dict[str, str]  # only the variables that bear on a compile
 
     @classmethod
-    def here(cls, argv: Sequence[str], directory: str | os.PathLike[str] = ".") -> "Command":
+    def here(cls, argv: Sequence[str], directory: str | os.PathLike[str] = ".") -> Command:
         environment = {name: value for name, value in os.environ.items() if is_relevant(name)}
         return cls(tuple(map(os.fspath, argv)), os.path.realpath(directory), environment)
 

@@ -82,7 +82,7 @@ def _version(command: Command, scratch: str) -> str:
     try:
         gnu.query([command.argv[0], "query", "OCL_DRIVER_VERSION"], replace(command, directory=scratch), {})
         return Path(scratch, "OCL_DRIVER_VERSION").read_text().strip("\0\n ")
-    except (CompileError, OSError):
+    except CompileError, OSError:
         return "unknown"
 
 

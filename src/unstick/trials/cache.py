@@ -6,14 +6,12 @@ import os
 import zlib
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from unstick import storage
 from unstick.units import parse_bytes
 
-T = TypeVar("T")
 _DEFAULT_SIZE = "256M"
 _LEAST_SIZE = 16 << 10  # counted for each entry, which keeps the folder quick to list
 
@@ -22,7 +20,7 @@ def key(*parts: object) -> str:
     return hashlib.sha256(code_stamp() + ascii(parts).encode()).hexdigest()
 
 
-def load(name: str, kind: type[T]) -> T | None:
+def load[T](name: str, kind: type[T]) -> T | None:
     """An entry that is missing or damaged is measured again."""
     with contextlib.suppress(OSError, zlib.error, msgspec.MsgspecError):
         path = Path(storage.cache_directory("trials"), name)

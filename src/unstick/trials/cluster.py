@@ -88,7 +88,7 @@ class ClusterExecutor:
                         if trial.request.scope == Scope.FRONT:
                             self._has_front[subject] = address
                         return outcome
-            except (distributed.KilledWorker, TimeoutError):
+            except distributed.KilledWorker, TimeoutError:
                 continue
             finally:
                 future.cancel()

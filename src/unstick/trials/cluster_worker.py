@@ -37,7 +37,7 @@ class Bench:
         self._lock = threading.Lock()
         self._workspace: Workspace | None = None
 
-    def __reduce__(self) -> tuple[Callable[[bytes], "Bench"], tuple[bytes]]:
+    def __reduce__(self) -> tuple[Callable[[bytes], Bench], tuple[bytes]]:
         return Bench, (self._packed,)
 
     def workspace(self) -> Workspace:

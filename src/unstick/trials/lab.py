@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -20,9 +20,6 @@ from unstick.trials.perform import perform
 from unstick.trials.records import Allowance, Ending, Outcome, Trial
 from unstick.trials.workspace import Workspace
 from unstick.units import GB
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Executor(Protocol):
@@ -76,7 +73,7 @@ class Lab:
         self._cancelled = threading.Event()
         self._reasons_to_stop: list[Callable[[], bool]] = [self._cancelled.is_set]
 
-    def __enter__(self) -> "Lab":
+    def __enter__(self) -> Lab:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -103,7 +100,7 @@ class Lab:
     def over(self) -> bool:
         return self.time_left <= 0 or any(reason() for reason in self._reasons_to_stop)
 
-    def branch(self, until: Callable[[], bool] = bool) -> "Lab":
+    def branch(self, until: Callable[[], bool] = bool) -> Lab:
         """A view of this lab whose trials can be cancelled apart from the others, and are once `until` holds."""
         branch = copy.copy(self)
         branch._cancelled = threading.Event()
@@ -127,7 +124,7 @@ class Lab:
                 self.cancel()
                 raise
 
-    def map(self, search: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](self, search: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Runs as many small searches at once as there are slots, so that each starts from what is known by then."""
         with self.threads() as pool:
             return list(pool.map(search, items))

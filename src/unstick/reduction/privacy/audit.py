@@ -91,7 +91,7 @@ def _words(texts: Iterable[str]) -> set[str]:
 def _user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return ""
 
 
