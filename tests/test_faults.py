@@ -28,12 +28,16 @@ __global__ void shade(const float* in, float* out) {
 
 
 @pytest.fixture
-def faulty_nvcc(tmp_path_factory):
-    """Makes a toolkit whose ptxas runs `action` on any PTX that holds `instruction`."""
+def faulty_nvcc(tmp_path_factory, monkeypatch):
+    """Makes a toolkit whose ptxas runs `action` on any PTX that holds `instruction`.
+
+    It also poses as the newest release, or `fix` would find that a real one has no such fault.
+    """
     plan = subprocess.run([NVCC, "--dryrun", "-c", "a.cu"], capture_output=True, text=True).stderr
     real = Path(re.search(r"_HERE_=(.*)", plan)[1]).parent
-    toolkit = tmp_path_factory.mktemp("toolkit")
-    (toolkit / "bin").mkdir()
+    toolkit = tmp_path_factory.mktemp("toolkits") / "99.0"
+    monkeypatch.setenv("UNSTICK_TOOLKITS", str(toolkit.parent))
+    (toolkit / "bin").mkdir(parents=True)
     for entry in (*real.iterdir(), *(real / "bin").iterdir()):
         if entry.name not in ("bin", "nvcc", "ptxas"):
             (toolkit / entry.relative_to(real)).symlink_to(entry)
@@ -42,7 +46,8 @@ def faulty_nvcc(tmp_path_factory):
     def make(instruction, action):
         ptxas = toolkit / "bin" / "ptxas"
         check = f'for word; do case "$word" in *.ptx) grep -qF "{instruction}" "$word" && {action};; esac; done'
-        ptxas.write_text(f'#!/bin/sh\n{check}\nexec "{real}/bin/ptxas" "$@"\n')
+        banner = '[ "$1" = --version ] && exec echo V99.0'
+        ptxas.write_text(f'#!/bin/sh\n{banner}\n{check}\nexec "{real}/bin/ptxas" "$@"\n')
         ptxas.chmod(0o755)
         return toolkit / "bin" / "nvcc"
 
