@@ -1,6 +1,5 @@
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from unstick.builds.run import run_build
 from unstick.builds.snapshot import Snapshot
@@ -10,9 +9,8 @@ from unstick.process.signals import Relay
 from unstick.process.supervise import Limits
 from unstick.toolchains import launch
 from unstick.units import UNLIMITED
-
-if TYPE_CHECKING:
-    from unstick.builds.records import BuildReport
+lazy from unstick.builds.profile import profile  # slow to load, and the build need not wait for it
+lazy from unstick.builds.records import BuildReport
 
 
 def build(
@@ -40,6 +38,4 @@ def build(
     argv = [launch.find_program(words[0], folder), *words[1:]]
     this = Build(f"b{os.urandom(5).hex()}", max_memory, max_compile_time, max_compile_memory)
     ran = run_build(argv, folder, this, max_time, watch, relay or Relay())
-    from unstick.builds.profile import profile  # slow to load, and the build need not wait for it
-
     return profile(words, folder, Limits(wall=max_time, memory=max_memory), ran)

@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
+
+lazy import pyopencl
 
 from unstick.errors import CompileError, UnstickError, UsageError
 from unstick.guarding.stopped import reason
@@ -18,12 +20,10 @@ from unstick.toolchains.library_call import REJECTED, WRONG_CALL, split_options
 from unstick.trials import saved
 from unstick.trials.sources import LibraryBuild
 from unstick.units import UNLIMITED, duration, size
-
-if TYPE_CHECKING:
-    import pyopencl
-
-    from unstick.api.common import SearchOptions
-    from unstick.blame.records import WhyReport
+lazy from unstick.api.common import SearchOptions
+lazy from unstick.api.why import why
+lazy from unstick.blame.records import WhyReport
+lazy from unstick.trials.options import Options
 
 Text = str | bytes
 
@@ -47,9 +47,6 @@ class BuildStoppedError(UnstickError):
 
     def diagnose(self, **options: Unpack[SearchOptions]) -> WhyReport:
         """What was too much for the build's limit counts as slow."""
-        from unstick.api.why import why
-        from unstick.trials.options import Options
-
         if self.stop == Stop.TIME:
             options.setdefault("slow_time", min(max(self.seconds, 1), Options().slow_time))
         elif self.stop:

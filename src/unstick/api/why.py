@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from unstick.api.common import Compile, Directory, SearchOptions, open_lab
 from unstick.blame.records import WhyReport
 from unstick.trials import cache
+lazy from unstick.blame.diagnose import diagnose  # a repeated question need not load the parser
 
 
 def why(command: Compile, directory: Directory = ".", **options: Unpack[SearchOptions]) -> WhyReport:
@@ -23,8 +24,6 @@ def why(command: Compile, directory: Directory = ".", **options: Unpack[SearchOp
         )
         if known := cache.load(key, WhyReport):
             return replace(known, search_seconds=time.monotonic() - lab.started)
-        from unstick.blame.diagnose import diagnose  # a repeated question need not load the parser
-
         report = diagnose(lab).report
         # Only a slow verdict is kept: a healthy one also vouches for a link, whose libraries are not captured.
         if not lab.notes and report.findings and all(finding.confirmed for finding in report.findings):

@@ -14,6 +14,11 @@ from unstick.process.procfs import read_process
 from unstick.process.supervise import Stop
 from unstick.toolchains.launch import LIBRARY_STAGES
 from unstick.units import UNLIMITED, duration, size
+lazy from unstick.guarding.live import printable
+lazy from unstick.toolchains.base import Command, is_relevant
+lazy from unstick.toolchains.library_call import split_options
+lazy from unstick.trials import saved
+lazy from unstick.trials.sources import LibraryBuild
 
 _SUFFIX = ".call"
 _LIMITS = {Stop.TIME: "time", Stop.MEMORY: "memory"}
@@ -57,10 +62,6 @@ class _Call:
 
     def record(self, stop: Stop | None, headline: str) -> dict[str, object]:
         """`builds.records.Record` has the keys."""
-        from unstick.guarding.live import printable
-        from unstick.toolchains.base import Command, is_relevant
-        from unstick.trials import saved
-
         pairs = (os.fsdecode(pair).partition("=")[::2] for pair in self._fields[b"variable"])
         environment = {name: value for name, value in pairs if is_relevant(name)}
         stage, explanation, next_command = LIBRARY_STAGES[self.compiler], "", ""
@@ -104,9 +105,6 @@ class _Call:
 
     def _keep(self) -> list[str]:
         """A program that is stopped cannot be asked for its source, so that is saved at once."""
-        from unstick.toolchains.library_call import split_options
-        from unstick.trials.sources import LibraryBuild
-
         options = [*split_options(self._text(b"options")), *map(os.fsdecode, self._fields[b"option"])]
         options += [f"--name-expression={os.fsdecode(name)}" for name in self._fields[b"expression"]]
         options += [f"--device={self.device}"] * bool(self.device)

@@ -13,6 +13,10 @@ from unstick.cli.launcher import VARIABLES
 from unstick.process.procfs import restore_locale
 from unstick.process.signals import Relay, die_of
 from unstick.reports.build_live import live_view
+lazy from unstick.cli import common
+lazy from unstick.reports.build import render_build
+lazy from unstick.reports.build_trace import chrome_trace
+lazy from unstick.toolchains import toolkits
 
 EXAMPLES = """  unstick build -- make -j16
   unstick build --max-memory 24G --trace build.trace.json -- pip install .
@@ -39,8 +43,6 @@ def run(options: argparse.Namespace) -> int:
     limits = {name: value for name in _LIMITS if (value := getattr(options, name))}
     restore_locale()
     if options.toolkit:
-        from unstick.toolchains import toolkits
-
         toolkits.resolve(options.toolkit)  # to fail now, and not in every compile
         is_path = os.path.exists(options.toolkit)
         os.environ[VARIABLES["--toolkit"]] = os.path.abspath(options.toolkit) if is_path else options.toolkit
@@ -57,10 +59,6 @@ def run(options: argparse.Namespace) -> int:
             show(now)
 
         report = build(options.command, watch=watch, relay=relay, **limits)
-    from unstick.cli import common
-    from unstick.reports.build import render_build
-    from unstick.reports.build_trace import chrome_trace
-
     common.publish(options, report, lambda page: render_build(page, report, options.quiet))
     if options.trace:
         common.write(options.trace, chrome_trace(report))

@@ -19,6 +19,7 @@ from unstick.errors import UsageError
 from unstick.reports import terminal
 from unstick.toolchains.base import Command
 from unstick.trials import lookup, saved
+lazy from unstick.reports.html import page_of  # Jinja is slow to load
 
 
 def add_search_arguments(parser: argparse.ArgumentParser, toolkit: bool = True) -> None:
@@ -82,8 +83,6 @@ def publish(options: argparse.Namespace, report: msgspec.Struct, render: Callabl
     if options.json:
         write(options.json, msgspec.json.format(msgspec.json.encode(report)) + b"\n")
     if options.html:
-        from unstick.reports.html import page_of  # Jinja is slow to load
-
         write(options.html, page_of(report, render).encode())
 
 

@@ -12,6 +12,8 @@ from unstick.process.signals import Relay, die_of
 from unstick.process.supervise import Limits
 from unstick.toolchains import launch
 from unstick.units import UNLIMITED, parse_bytes, parse_seconds
+lazy from unstick.guarding.interception import for_shared_server
+lazy from unstick.toolchains import toolkits
 
 VARIABLES = {"--max-time": "UNSTICK_MAX_TIME", "--max-memory": "UNSTICK_MAX_MEMORY", "--toolkit": "UNSTICK_TOOLKIT"}
 _BEHIND_SCCACHE = " (if sccache made this call, put unstick in front of it: unstick sccache nvcc ...)"
@@ -67,8 +69,6 @@ def _parse(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
 
 def _with_toolkit(command: list[str], wanted: str) -> list[str]:
     """The variable holds for a whole build, whose other compilers stay as they are."""
-    from unstick.toolchains import toolkits
-
     if toolkits.program_of(command)[1] not in toolkits.PROGRAMS and wanted == os.environ.get(VARIABLES["--toolkit"]):
         return command
     return toolkits.switched(command, toolkits.resolve(wanted))
@@ -76,7 +76,5 @@ def _with_toolkit(command: list[str], wanted: str) -> list[str]:
 
 def _hand_to_server(command: list[str], given: dict[str, str]) -> None:
     """sccache's server runs the compiler with its client's environment, and so it is guarded in there."""
-    from unstick.guarding.interception import for_shared_server
-
     limits = {VARIABLES[option]: value for option, value in given.items() if value}
     become(command, for_shared_server({**os.environ, **limits}))

@@ -3,6 +3,9 @@
 import argparse
 import importlib
 import sys
+lazy from importlib.metadata import version
+
+lazy import shtab  # slow to load, and no verb needs it
 
 from unstick.cli import VERBS
 from unstick.process.signals import die_of, raise_on_ending_signals
@@ -41,8 +44,6 @@ def make_parser(loaded: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("unstick", _USAGE, summary, _EXAMPLES, formatter_class=layout)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     if len(loaded) != 1 or loaded[0] not in VERBS:
-        import shtab  # slow to load, and no verb needs it
-
         shtab.add_argument_to(parser, "--completion", help="print a completion script for your shell")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, prog="unstick")
     for verb, purpose in VERBS.items():
@@ -57,7 +58,5 @@ def make_parser(loaded: list[str]) -> argparse.ArgumentParser:
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
         print(f"unstick {version('unstick')}")
         parser.exit()

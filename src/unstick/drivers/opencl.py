@@ -5,15 +5,13 @@ import os
 import re
 import tempfile
 import warnings
-from typing import TYPE_CHECKING
+
+lazy import pyopencl
 
 from unstick import storage
 from unstick.drivers import read_source, serve, show_log
 from unstick.errors import CompileError, MissingCompilerError, UsageError
 from unstick.toolchains.library_call import LibraryCall, joined_options
-
-if TYPE_CHECKING:
-    import pyopencl
 
 _USAGE = """usage: opencl FILE [BUILD OPTIONS...]
 
@@ -61,8 +59,6 @@ def _with_driver(call: LibraryCall) -> None:
 
 
 def _device(wanted: str | None) -> pyopencl.Device:
-    import pyopencl
-
     try:
         platforms = pyopencl.get_platforms()
     except pyopencl.LogicError:
@@ -91,8 +87,6 @@ def _device(wanted: str | None) -> pyopencl.Device:
 
 
 def _build(call: LibraryCall, device: pyopencl.Device, scratch: str) -> None:
-    import pyopencl
-
     # The driver's messages then name the user's file.
     name = re.sub(rb'["\\]', rb"\\\g<0>", os.fsencode(call.source))
     source = b'#line 1 "%s"\n%s' % (name, read_source(call.source))

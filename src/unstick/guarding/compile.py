@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+lazy import shutil
 
 from unstick.errors import UnstickError
 from unstick.guarding import enclosing
@@ -20,6 +21,7 @@ from unstick.process.supervise import Limits, Stop, Usage, supervise
 from unstick.process.tuples import NamedTuple
 from unstick.toolchains import launch
 from unstick.units import UNLIMITED
+lazy from unstick.guarding import stopped
 
 STATUS = {Stop.TIME: 124, Stop.MEMORY: 137, Stop.HOST_MEMORY: 137}
 
@@ -95,8 +97,6 @@ class _Guard:
         if usage.stop:
             status = STATUS.get(usage.stop) or -(self._relay.received or 0)
         if usage.stop and (usage.wall or self._abandoned):
-            from unstick.guarding import stopped
-
             stopped.remove_partial_outputs(self._call, self._began)
             if usage.wall:
                 next_command = stopped.next_command(self._call, in_build=bool(self._builds))
@@ -179,6 +179,4 @@ def _scratch_folder() -> Iterator[str]:
         try:
             os.rmdir(folder)
         except OSError:
-            import shutil
-
             shutil.rmtree(folder, ignore_errors=True)

@@ -12,6 +12,7 @@ from unstick.guarding import call, enclosing
 from unstick.process.child import GUARDED
 from unstick.process.procfs import read_text
 from unstick.toolchains import launch
+lazy from unstick.process.run import run
 
 # For library_calls.c: where it writes, and whether it has a driver generate at once the code that it would put off.
 LIBRARY_CALLS, DEFERRED = "UNSTICK_LIBRARY_CALLS", "UNSTICK_DEFERRED_CODE"
@@ -94,8 +95,6 @@ def _folder() -> str:
 
 
 def _compile(definitions: list[str], library: str) -> None:
-    from unstick.process.run import run
-
     partial = f"{library}.{os.urandom(6).hex()}.partial"
     built = run([_c_compiler(), *_FLAGS, *definitions, *_SOURCES, *_LINKED, "-o", partial])
     if not built.ok:

@@ -1,13 +1,15 @@
 """A process tree that cannot outlive unstick."""
 
 import contextlib
-import ctypes
 import fcntl
 import os
 import select
 import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
+lazy import ctypes  # slow to load, so that happens once the command runs
+lazy import resource
+lazy from subprocess import DEVNULL, Popen  # slow to import, and a launcher does without
 
 from unstick.process.forks import Forks
 from unstick.process.procfs import Process, Tree, living
@@ -36,8 +38,6 @@ class Child:
         self.started = time.monotonic()
         self._popen = None
         if output:
-            from subprocess import DEVNULL, Popen  # slow to import, and a launcher does without
-
             self._popen = Popen(
                 argv, cwd=directory, env=environment, stdin=DEVNULL, stdout=output[0], stderr=output[1], process_group=0
             )
@@ -134,8 +134,6 @@ def send_each(pids: Iterable[int], number: int) -> None:
 
 def allow_many_groups() -> None:
     """Each process group in a tree takes two descriptors, and Ninja makes a group of every job."""
-    import resource
-
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 

@@ -20,6 +20,7 @@ from unstick.trials.perform import perform
 from unstick.trials.records import Allowance, Ending, Outcome, Trial
 from unstick.trials.workspace import Workspace
 from unstick.units import GB
+lazy from unstick.trials.cluster import ClusterExecutor
 
 
 class Executor(Protocol):
@@ -54,8 +55,6 @@ def _executor(capture: Capture, options: Options) -> Executor:
         return LocalExecutor(capture, options)
     if not importlib.util.find_spec("distributed"):
         raise UsageError("--scheduler needs unstick's `cluster` extra: pip install '.[cluster]' in its source folder")
-    from unstick.trials.cluster import ClusterExecutor
-
     return ClusterExecutor(capture, options)
 
 
