@@ -158,13 +158,22 @@ def test_a_compile_that_was_cut_off_too_soon_to_show_a_gain_is_run_on(project):
     assert glimpse.cut_off and (finding.cause, finding.function, finding.confirmed) == ("inlining", "falloff", True)
 
 
-def test_samples_that_foresee_less_than_was_seen_give_no_estimate():
-    def spent(cicc, ptxas):
-        return Outcome(Ending.FINISHED, (StageCost("cicc", cicc, 0), StageCost("ptxas", ptxas, 0)))
+STUCK_IN_CICC = Outcome(Ending.OUT_OF_TIME, (StageCost("cicc", 10, 0, finished=False),))
 
-    stuck = Outcome(Ending.OUT_OF_TIME, (StageCost("cicc", 10, 0, finished=False),))
-    assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 0.4))], stuck, linear=True) is None
-    assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 20.3))], stuck, linear=True).stage == "ptxas"
+
+def spent(cicc, ptxas):
+    return Outcome(Ending.FINISHED, (StageCost("cicc", cicc, 0), StageCost("ptxas", ptxas, 0)))
+
+
+def test_samples_that_foresee_less_than_was_seen_give_no_estimate():
+    assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 0.4))], STUCK_IN_CICC, linear=True) is None
+    assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 20.3))], STUCK_IN_CICC, linear=True).stage == "ptxas"
+
+
+@pytest.mark.parametrize("cicc", [(0.43, 0.47), (0.68, 0.42)])
+def test_jitter_in_small_samples_is_not_taken_for_growth(cicc):
+    samples = [(0.0037, spent(cicc[0], 0.19)), (0.0053, spent(cicc[1], 0.19))]
+    assert growth.estimate(spent(0.41, 0.11), samples, STUCK_IN_CICC, linear=False).stage == "ptxas"
 
 
 @pytest.mark.parametrize(("line_end", "is_named"), [(b"\r", True), (b"\r\n", False)])

@@ -6,6 +6,7 @@ from unstick.blame.records import MOST_COUNTED, Growth
 from unstick.trials.records import Ending, Outcome
 
 _NOISE = 0.05  # seconds
+_JITTER = 0.3  # of a stage's time without the cause
 _TRUSTED = 0.5  # a slope from times this short counts for half
 _SEEN_COUNTS_FOR = 1.3
 _USUAL_POWER = 1.3
@@ -23,6 +24,8 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
     for stage in {*known, *(cost.stage for _, outcome in samples for cost in outcome.device_stages)}:
         ran = [(fraction, outcome) for fraction, outcome in samples if outcome.cpu_of(stage)]
         points = [(part, it.cpu_of(stage) - floor.cpu_of(stage)) for part, it in ran]
+        if points and points[-1][1] <= max(_NOISE, _JITTER * floor.cpu_of(stage)):
+            points = []  # the largest sample shows no growth, and jitter must not be multiplied up
         extra, powers[stage] = _at_full_size(points, 1 if linear else _USUAL_POWER)
         seconds[stage] = floor.cpu_of(stage) + extra
         if stage in known:
