@@ -23,10 +23,8 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
     memory = float(baseline.device_memory)
     for stage in {*known, *(cost.stage for _, outcome in samples for cost in outcome.device_stages)}:
         ran = [(fraction, outcome) for fraction, outcome in samples if outcome.cpu_of(stage)]
-        points = [(part, it.cpu_of(stage) - floor.cpu_of(stage)) for part, it in ran]
-        if points and points[-1][1] <= max(_NOISE, _JITTER * floor.cpu_of(stage)):
-            points = []  # the largest sample shows no growth, and jitter must not be multiplied up
-        extra, powers[stage] = _at_full_size(points, 1 if linear else _USUAL_POWER)
+        timed = [(part, it.cpu_of(stage)) for part, it in ran]
+        extra, powers[stage] = _at_full_size(timed, floor.cpu_of(stage), 1 if linear else _USUAL_POWER)
         seconds[stage] = floor.cpu_of(stage) + extra
         if stage in known:
             seconds[stage] = known[stage].cpu if known[stage].finished else max(seconds[stage], known[stage].cpu)
@@ -43,11 +41,11 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
     return Growth(stage, round(2 ** powers[stage], 1), sum(seconds.values()), min(int(memory), MOST_COUNTED))
 
 
-def _at_full_size(points: list[tuple[float, float]], power: float) -> tuple[float, float]:
-    """A power law through the last two points, and its exponent."""
-    points = [(fraction, seconds) for fraction, seconds in points if seconds > _NOISE]
-    if not points:
-        return 0, 1
+def _at_full_size(timed: list[tuple[float, float]], floor: float, power: float) -> tuple[float, float]:
+    """The time above the floor, by a power law through the last two points, and its exponent."""
+    if not timed or timed[-1][1] - floor <= max(_NOISE, _JITTER * floor):
+        return 0, 1  # the largest sample shows no growth, and jitter must not be multiplied up
+    points = [(fraction, seconds - floor) for fraction, seconds in timed if seconds - floor > _NOISE]
     if len(points) > 1 and points[-1][0] > points[-2][0]:
         measured = math.log(points[-1][1] / points[-2][1]) / math.log(points[-1][0] / points[-2][0])
         trust = points[-2][1] / (points[-2][1] + _TRUSTED)
