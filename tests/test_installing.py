@@ -39,3 +39,9 @@ def test_a_build_finds_the_nvcc_of_the_cuda_extra(project, monkeypatch):
     (project / "main.cu").write_text("__global__ void idle() {}\nint main() {}\n")
     report = report_of("build", "--", "sh", "-c", "nvcc main.cu -o main")
     assert len(report["compiles"]) == 1 and (project / "main").exists()
+
+
+def test_the_signature_of_build_opencl_can_be_read_without_the_extra():
+    script = "import inspect, sys, unstick; sys.modules['pyopencl'] = None; inspect.signature(unstick.build_opencl)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

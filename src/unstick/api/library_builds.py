@@ -64,7 +64,7 @@ def build_opencl(
     source: Text,
     options: str | Sequence[str] = (),
     *,
-    device: str | pyopencl.Device | None = None,
+    device: "str | pyopencl.Device | None" = None,  # noqa: UP037 - reading the signature must not need the extra
     max_time: float = UNLIMITED,
     max_memory: float = UNLIMITED,
 ) -> bytes:
