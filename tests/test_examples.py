@@ -167,6 +167,7 @@ def spent(cicc, ptxas):
 
 def test_samples_that_foresee_less_than_was_seen_give_no_estimate():
     assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 0.4))], STUCK_IN_CICC, linear=True) is None
+    assert growth.estimate(spent(3.5, 5.7), [(0.5, spent(3.5, 5.7))], STUCK_IN_CICC, linear=False) is None
     assert growth.estimate(spent(1, 0.3), [(0.5, spent(2, 20.3))], STUCK_IN_CICC, linear=True).stage == "ptxas"
 
 

@@ -33,7 +33,8 @@ def estimate(floor: Outcome, samples: list[tuple[float, Outcome]], baseline: Out
             grown = (largest.memory_of(stage) - floor.memory_of(stage)) / fraction
             memory = max(memory, floor.memory_of(stage) + grown)
     fell_short = any(not cost.finished and seconds[stage] <= cost.cpu for stage, cost in known.items())
-    adds_little = sum(seconds.values()) < _SEEN_COUNTS_FOR * baseline.device_cpu
+    unreached_floor = sum(floor.cpu_of(stage) for stage in seconds.keys() - known.keys())
+    adds_little = sum(seconds.values()) - unreached_floor < _SEEN_COUNTS_FOR * baseline.device_cpu
     if baseline.ending == Ending.OUT_OF_TIME and fell_short and adds_little:
         return None  # the samples foresee less than has been seen already
     # A stage that was never reached must be clearly the costlier to be named over one that was seen.
