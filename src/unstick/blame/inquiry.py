@@ -11,6 +11,7 @@ from unstick.blame.model import Model
 from unstick.blame.records import Cause
 from unstick.blame.suspect import Suspect
 from unstick.outline import Outline
+from unstick.source.block_breaks import block_breaks
 from unstick.source.edits import ConflictError, Edit, merge
 from unstick.source.syntax import Project
 from unstick.toolchains.base import Request, Scope, Unit
@@ -75,13 +76,15 @@ class Inquiry:
     def _outline(self, written: list[Suspect]) -> tuple[Outline, list[Suspect]]:
         """With as few suspects cured as will let this trial end, since a cure hides what it takes out."""
 
-        def attempt(cured: list[Suspect], cpu: float) -> Outcome:
-            change = Change(_cures(_compatible(cured)))
-            return self._lab.run(Trial(Request(Scope.OUTLINE, self._unit), Allowance(cpu), change))
+        def attempt(cured: list[Suspect], cpu: float, breaks: tuple[Edit, ...] = ()) -> Outcome:
+            change = Change(breaks or _cures(_compatible(cured)))
+            outcome = self._lab.run(Trial(Request(Scope.OUTLINE, self._unit), Allowance(cpu), change))
+            return attempt(cured, cpu) if breaks and outcome.ending == Ending.REJECTED else outcome
 
         # Reading a large library's headers takes time, and is no sign of trouble.
         headers = min(4, max(1, len(self._lab.capture.survey.reads) / _USUAL_HEADERS))
-        brief = max(1.5, 0.25 * self._slow_time) * headers
+        glance = max(1.5, 0.25 * self._slow_time)
+        brief = glance * headers
         in_front_end = [suspect for suspect in written if suspect.in_front_end]
         outcome = attempt(in_front_end, brief)
         if outcome.finished:
@@ -96,14 +99,18 @@ class Inquiry:
         if outcome.cut_off:
             written[:] = [it for it in written if it.in_front_end or _is_surely_huge(it)]
             found = list(templates.suspects(self._lab, self._own_files, self._unit, _cures(_compatible(written))))
-            if all(suspect.cure for suspect in found) and (found or self._baseline().stopped_in != HOST_FRONT_END):
-                outcome = attempt([*written, *found], (0.5 if found else 2) * self._slow_time)
+            if breaks := () if written or found else block_breaks(self._own_files):
+                outcome = attempt([], glance, breaks)
+            is_curable = outcome.cut_off and all(suspect.cure for suspect in found)
+            if is_curable and (found or self._baseline().stopped_in != HOST_FRONT_END):
+                outcome = attempt([*written, *found], (0.5 if found else 2) * self._slow_time, breaks)
         self._floor = outcome.device_cpu if outcome.finished else 0
         return outcome.products.outline, found
 
     def _confirm(self, suspects: list[Suspect]) -> list[Suspect]:
         limit = max(0.6 * self._slow_time, 4 * self._floor, 2)
-        curing = self._trial(suspects, limit)
+        # The last stage may take longer where those before it show that much code is left.
+        curing = replace(self._trial(suspects, limit), allowance=Allowance(limit, patience=2))
         all_cured = self._lab.run(curing)
         if not all_cured.finished:
             return []
