@@ -21,7 +21,7 @@ CASES = {
         "shapes/stages+shapes/dual_numbers+shapes/fourier+kinetics",
         "inline_tree",
     ],
-    "reduce": ["shapes/jacobi", "shapes/orbit", "inline_tree"],
+    "reduce": ["shapes/jacobi", "shapes/kepler", "shapes/orbit", "inline_tree"],
 }
 OPTIONS = {"fix": [], "reduce": ["--slow-time", "3s", "--allow-large", "--output", "repro"]}
 
