@@ -37,9 +37,8 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     if seconds < 120:
         return f"{seconds:.0f} s"
-    if seconds < 7200:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:,.0f} h"
+    count, unit = (seconds / 60, "min") if seconds < 7200 else (seconds / 3600, "h")
+    return f"{round(count, 1):g} {unit}" if count < 10 else f"{count:,.0f} {unit}"
 
 
 def size(count: float) -> str:
