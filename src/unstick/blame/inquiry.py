@@ -43,6 +43,7 @@ class Inquiry:
         self._lab, self._project, self._unit, self._baseline = lab, project, unit, baseline
         self._own_files = project.without(lab.capture.foreign_to(unit.source))
         self._slow_time = lab.options.slow_time
+        self._glance = max(1.5, 0.25 * self._slow_time)  # CPU time for a trial that is quick if all is well
         self._floor = 0.0  # CPU time that reading the source takes, whatever is cured
         self.model: Model | None = None
 
@@ -83,8 +84,7 @@ class Inquiry:
 
         # Reading a large library's headers takes time, and is no sign of trouble.
         headers = min(4, max(1, len(self._lab.capture.survey.reads) / _USUAL_HEADERS))
-        glance = max(1.5, 0.25 * self._slow_time)
-        brief = glance * headers
+        brief = self._glance * headers
         in_front_end = [suspect for suspect in written if suspect.in_front_end]
         outcome = attempt(in_front_end, brief)
         if outcome.finished:
@@ -98,9 +98,10 @@ class Inquiry:
         found: list[Suspect] = []
         if outcome.cut_off:
             written[:] = [it for it in written if it.in_front_end or _is_surely_huge(it)]
-            found = list(templates.suspects(self._lab, self._own_files, self._unit, _cures(_compatible(written))))
+            cures = _cures(_compatible(written))
+            found = list(templates.suspects(self._lab, self._own_files, self._unit, cures, self._glance))
             if breaks := () if written or found else block_breaks(self._own_files):
-                outcome = attempt([], glance, breaks)
+                outcome = attempt([], self._glance, breaks)
             is_curable = outcome.cut_off and all(suspect.cure for suspect in found)
             if is_curable and (found or self._baseline().stopped_in != HOST_FRONT_END):
                 outcome = attempt([*written, *found], (0.5 if found else 2) * self._slow_time, breaks)
@@ -110,7 +111,7 @@ class Inquiry:
     def _confirm(self, suspects: list[Suspect]) -> list[Suspect]:
         limit = max(0.6 * self._slow_time, 4 * self._floor, 2)
         # The last stage may take longer where those before it show that much code is left.
-        curing = replace(self._trial(suspects, limit), allowance=Allowance(limit, patience=2))
+        curing = self._trial(suspects, limit, patience=2)
         all_cured = self._lab.run(curing)
         if not all_cured.finished:
             return []
@@ -167,10 +168,12 @@ class Inquiry:
                 continue
         return samples
 
-    def _trial(self, cured: list[Suspect], cpu: float, edits: tuple[Edit, ...] = (), front: bool = False) -> Trial:
+    def _trial(
+        self, cured: list[Suspect], cpu: float, edits: tuple[Edit, ...] = (), front: bool = False, patience: float = 0
+    ) -> Trial:
         host_front_end = front or any(suspect.in_front_end for suspect in cured)
         request = Request(Scope.DEVICE, self._unit, host_front_end=host_front_end)
-        return Trial(request, Allowance(cpu), Change(merge(_cures(cured), edits)))
+        return Trial(request, Allowance(cpu, patience=patience), Change(merge(_cures(cured), edits)))
 
     def _trial_of_front(self, cured: list[Suspect], cpu: float) -> Trial:
         return Trial(Request(Scope.FRONT, self._unit, host_front_end=True), Allowance(cpu), Change(_cures(cured)))
@@ -179,7 +182,7 @@ class Inquiry:
         in_front_end = self._baseline().stopped_in == HOST_FRONT_END
         request = Request(Scope.FRONT if in_front_end else Scope.DEVICE, self._unit, host_front_end=in_front_end)
         crashed = self._baseline().ending == Ending.CRASHED
-        cpu = 2 * self._baseline().cpu + 2 if crashed else max(2.5 * self._floor + 0.8, 0.25 * self._slow_time, 1.5)
+        cpu = 2 * self._baseline().cpu + 2 if crashed else max(2.5 * self._floor + 0.8, self._glance)
         return Trial(request, Allowance(cpu + in_front_end * 1.5), change)
 
     def _long_enough(self, request: Request, cured: Outcome) -> Outcome:

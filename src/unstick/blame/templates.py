@@ -16,10 +16,9 @@ _MANY = 1500
 _FRONT_END_RUNS = 2  # once for the host and once for the device
 
 
-def suspects(lab: Lab, project: Project, unit: Unit, cured: tuple[Edit, ...]) -> Iterator[Suspect]:
+def suspects(lab: Lab, project: Project, unit: Unit, cured: tuple[Edit, ...], cpu: float) -> Iterator[Suspect]:
     def count(edits: tuple[Edit, ...]) -> Outcome:
-        allowance = Allowance(max(1.5, 0.25 * lab.options.slow_time))
-        return lab.run(Trial(Request(Scope.TEMPLATES, unit), allowance, Change(cured + edits)))
+        return lab.run(Trial(Request(Scope.TEMPLATES, unit), Allowance(cpu), Change(cured + edits)))
 
     listed = count(())
     top = next((it for it in listed.products.templates if it.place.file in lab.capture.files), None)
