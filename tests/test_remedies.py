@@ -163,10 +163,12 @@ def test_min_and_max_as_comparisons(tmp_path, call):
         "Pool<Bin, 3000> pool; Pool<int, 900> few; out[0] = pool.all[9].weight + few.all[int(in[5])];",
         "Row<int, 9000> row; out[0] = row.all[int(in[5])];",
         "Mixed mixed; out[0] = mixed.bins[9].weight + mixed.few[int(in[5])];",
+        'char größe[9000] = "é"; out[0] = größe[int(in[5])] + größe[1] + größe[2];',
+        "int best[9000] = {\n#ifdef NEVER\n1,\n#else\n2,\n#endif\n3}; out[0] = best[0] * 9 + best[1];",
     ],
     ids=[
         *("struct", "array", "members to zero", "table", "padded", "rows", "no braces", "text", "const"),
-        *("library array", "alias", "template", "an alias of the same name", "a temporary"),
+        *("library array", "alias", "template", "an alias of the same name", "a temporary", "accents", "a condition"),
     ],
 )
 def test_large_initialisers(tmp_path, declaration):
@@ -213,6 +215,62 @@ using Round = std::array<Round, 1>;
 template <int N> __global__ void compute() {{ {declaration} }}
 """.encode()
     assert [it.finding.multiplier for it in initialisers.suspects(project_of(code), ["nvcc"])] == counts
+
+
+LISTED = """
+#define TWO 1, 2
+#define MORE int more;
+struct Point { short x, y; };
+struct Tally { int count; constexpr static int most = 9; float scale = 2; int bins[9000]; int last = -1;
+               __device__ int first() const { return bins[0]; } };
+struct Nested { Point at; Tally tally; std::array<Point, 900> path; };
+template <int N> struct Row { int all[N]; };
+"""
+
+
+def listed_in(declaration):
+    code = f"""{LISTED}__global__ void compute(const double* in, double* out) {{ {declaration}
+        const unsigned char* bytes = (const unsigned char*)&it;
+        for (unsigned at = 0; at < sizeof it; at++) out[at % 61] += bytes[at] * (at + 1.0); }}""".encode()
+    candidates = proposals(initialiser, code, Cause.LARGE_INITIALISER, line=LISTED.count("\n") + 1)
+    return code, [it.change.edits for it in candidates if not it.risk]
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        "Tally it = {1};",
+        "Tally it{1, 0, {3, 4}, 5};",
+        "Tally it = {1, 7, 3, 4};",
+        "auto it = Tally{.scale = 5, .last = 6};",
+        "const Tally it = {1, 7};",
+        "Nested it = {{1, 2}, {3, 4, {5}}, {{{6, 7}, {8}}}};",
+        "Row<9000> it = {1, 2};",
+        "std::array<int, 9000> it = {-1, 2};",
+        "std::array<Point, 9000> it{{{1, 2}, {3}}};",
+    ],
+)
+def test_a_short_list_for_a_large_struct_gives_the_same_bytes(tmp_path, declaration):
+    assert_same(*listed_in(declaration), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        "Tally it = {TWO};",
+        "struct S { int few[1]; int next; int all[9000]; }; S it = {1, 2};",
+        "struct S { int all[9000] = {4, 5}; }; S it = {{1}};",
+        "struct S { int n; int twice = 2 * n; int all[9000]; }; S it = {1};",
+        "struct S : Point { int n; int all[9000]; }; S it = {{1}, 2};",
+        "struct S { S(int = 0, int = 0) {} int n, m; int all[9000]; }; S it = {1, 2};",
+        "struct S { union { int u; }; int n; int all[9000]; }; S it = {1};",
+        "struct S { MORE int n; int all[9000]; }; S it = {1};",
+        "struct S { int (*call)(); long n; long all[9000]; }; S it = {0, 1};",
+        "struct S { mutable int n; int all[9000]; }; const S it = {1};",
+    ],
+)
+def test_a_list_is_left_where_assigning_its_values_could_differ(declaration):
+    assert listed_in(declaration)[1] == []
 
 
 def test_an_array_of_pointers_to_const_can_change_and_is_not_made_static():

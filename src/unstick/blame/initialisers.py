@@ -49,7 +49,7 @@ def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
 
 
 def _shrunk(found: Initialised, divisor: int) -> tuple[Edit, ...]:
-    value = found.declarator.child_by_field_name("value")
+    value = found.value
     if value and not found.is_padded and len(items := value.named_children) > _LARGE // 8:
         source, start = found.function.source, items[len(items) // divisor].end_byte
         lines = b"\n" * source.text.count(b"\n", start, items[-1].end_byte)

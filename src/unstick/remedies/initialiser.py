@@ -4,7 +4,7 @@
   so no code in the project may initialise it from a list.
 - A local array moves into such a struct, and its name becomes a reference to it.
 - A const list of literals becomes static.
-- An array with a few values in front is zeroed, and those are copied into it.
+- An array or a struct with a few values in front is zeroed, and those are copied or assigned to it.
 """
 
 import os
@@ -23,13 +23,15 @@ from unstick.remedies.patch import tree_root
 from unstick.source.aggregates import Aggregates, Initialised
 from unstick.source.edits import Edit
 from unstick.source.lexing import NAME
-from unstick.source.syntax import Project, Source, descendants
+from unstick.source.member_stores import assignments
+from unstick.source.syntax import Project, Source, declared
 from unstick.source.type_names import Record
 from unstick.trials.capture import Capture
 from unstick.trials.records import Change
 
 _SOURCES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".c", ".cc", ".cpp", ".cxx", ".inl", ".hip")
 _MOST_FILES = 20_000
+_MUTABLE_MEMBER = re.compile(rb"\bmutable\s+\w")
 
 
 class Braces(NamedTuple):
@@ -45,22 +47,21 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
         source = found.function.source
         if (source.path, source.line_of(found.statement.start_byte)) != (suspect.finding.file, suspect.finding.line):
             continue
+        yield from _static_table(found, project)
+        yield from _zeroed_and_filled(found, aggregates)
         if found.layout.is_array:
-            yield from _static_table(found)
             yield from _array_in_holder(found, aggregates)
-            yield from _zeroed_and_copied(found)
         elif found.layout.record:
             yield from _constructor(found.layout.record, aggregates, capture)
 
 
 def _constructor(record: Record, aggregates: Aggregates, capture: Capture) -> Iterator[Candidate]:
     source = record.source
-    if re.search(rb"\b%s\s*\(" % record.name, source.of(record.body)) or not record.fields:
+    if record.has_constructor or not record.fields:
         return
     braces = {field: _costly_braces(source, field, aggregates) for field in record.fields}
     zeroed = [
-        source.of(member if member.type == "field_identifier" else next(descendants(member, "field_identifier")))
-        + b"()"
+        source.written(declared(member)) + b"()"
         for field in record.fields
         if not field.child_by_field_name("default_value") or braces[field].were_zeroing
         for member in field.children_by_field_name("declarator")
@@ -79,7 +80,7 @@ def _constructor(record: Record, aggregates: Aggregates, capture: Capture) -> It
     if re.search(rb"\b(?:private|protected)\s*:", source.of(record.body)):
         lines = b"public:\n" + lines
     risk = None
-    if any(child.type == "base_class_clause" for child in record.node.children):
+    if record.has_base:
         risk = "its base class would no longer be zeroed"
     elif user := _needs_an_aggregate(record, capture, in_header):
         risk = f"{record.name.decode()} stops being an aggregate, which {user} may rely on"
@@ -108,10 +109,11 @@ def _needs_an_aggregate(record: Record, capture: Capture, in_header: bool) -> st
     return next((os.path.basename(path) for path, text in files.items() if doubtful.search(text)), None)
 
 
-def _static_table(found: Initialised) -> Iterator[Candidate]:
+def _static_table(found: Initialised, project: Project) -> Iterator[Candidate]:
     source = found.function.source
-    value = source.of(found.declarator.child_by_field_name("value"))
-    if _is_const(found) and found.listed and not re.search(rb"(?<![\w.])[A-Za-z_]", value):
+    may_change = found.layout.record and any(_MUTABLE_MEMBER.search(it.code) for it in project.own_sources)
+    is_literal = found.listed and not re.search(rb"(?<![\w.])[A-Za-z_]", source.of(found.value))
+    if _is_const(found) and is_literal and not may_change:
         start = found.statement.start_byte
         yield Candidate("the table made static", "initialiser", Change((source.edit(start, start, b"static "),)))
 
@@ -123,29 +125,34 @@ def _is_const(found: Initialised) -> bool:
     return is_qualified and b"*" not in source.of(found.declarator).partition(b"[")[0]
 
 
-def _zeroed_and_copied(found: Initialised) -> Iterator[Candidate]:
-    source, statement, record = found.function.source, found.statement, found.layout.record
-    value = found.declarator.child_by_field_name("value")
+def _zeroed_and_filled(found: Initialised, aggregates: Aggregates) -> Iterator[Candidate]:
+    source, statement, value = found.function.source, found.statement, found.value
     is_alone = len(statement.children_by_field_name("declarator")) == 1
     in_block = statement.parent and statement.parent.type in ("compound_statement", "case_statement")
+    if not (value and found.is_padded and is_alone and in_block) or _is_const(found):
+        return
+    is_plain_array = b"[" in source.code[found.declarator.start_byte : value.start_byte]
+    if stores := _copy(found, value) if is_plain_array else assignments(found, aggregates):
+        zeroed = (b"\n" + source.indent_at(statement.start_byte)).join([b"{};", *stores])
+        edits = (source.edit(value.start_byte, statement.end_byte, zeroed),)
+        yield Candidate(f"{found.name.decode()} zeroed, and its first values copied in", "initialiser", Change(edits))
+
+
+def _copy(found: Initialised, value: Node) -> list[bytes]:
+    source, record, name = found.function.source, found.layout.record, found.name
     has_methods = record and b"(" in record.source.of(record.body)  # its bytes may not be free to move
-    if not (value and found.is_padded and is_alone and in_block) or has_methods or _is_const(found):
-        return
-    head = source.text[statement.start_byte : value.start_byte]
-    outermost = re.search(rb"(\w+)\s*\[[^][]+\]", head)
-    if not outermost or (start := outermost[1] + b"_start") in source.of(statement):
-        return
-    name, values = outermost[1], b"%s%s[]%s" % (head[: outermost.start()], start, head[outermost.end() :])
-    copy = b"{ %s%s; memcpy(%s, %s, sizeof %s); }" % (values, source.of(value), name, start, start)
-    zeroed = b"{};\n%s%s" % (source.indent_at(statement.start_byte), copy)
-    edits = (source.edit(value.start_byte, statement.end_byte, zeroed),)
-    yield Candidate(f"{name.decode()} zeroed, and its first values copied in", "initialiser", Change(edits))
+    head, start = source.text[found.statement.start_byte : value.start_byte], name + b"_start"
+    outermost = re.search(rb"(?<!\w)%s\s*\[[^][]+\]" % re.escape(name), head)
+    if has_methods or not outermost or start in source.written(found.statement):
+        return []
+    values = b"%s%s[]%s" % (head[: outermost.start()], start, head[outermost.end() :])
+    return [b"{ %s%s; memcpy(%s, %s, sizeof %s); }" % (values, source.written(value), name, start, start)]
 
 
 def _array_in_holder(found: Initialised, aggregates: Aggregates) -> Iterator[Candidate]:
     source, statement = found.function.source, found.statement
-    name = NAME.findall(source.of(found.declarator))[0]
-    copied = rb"decltype\s*\(\s*%s\b|\[\s*=|[\[,]\s*%s\s*[,\]]" % (name, name)
+    name, masked = found.name, source.of(declared(found.declarator))
+    copied = rb"decltype\s*\(\s*%s\b|\[\s*=|[\[,]\s*%s\s*[,\]]" % (masked, masked)
     value = b"".join(source.of(found.declarator.child_by_field_name("value")).split())
     if len(statement.children_by_field_name("declarator")) > 1 or value not in (b"", b"{}"):
         return
@@ -188,7 +195,5 @@ def _costly_braces(source: Source, declaration: Node, aggregates: Aggregates) ->
 
 def _is_all_defaults(record: Record) -> bool:
     fields = [(field, field.children_by_field_name("declarator")) for field in record.fields]
-    has_base = any(child.type == "base_class_clause" for child in record.node.children)
-    has_constructor = re.search(rb"\b%s\s*\(" % record.name, record.source.of(record.body))
     complete = all(len(field.children_by_field_name("default_value")) == len(names) > 0 for field, names in fields)
-    return complete and not has_base and not has_constructor
+    return complete and not record.has_base and not record.has_constructor

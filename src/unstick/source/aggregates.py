@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from unstick.source.constants import Constants
 from unstick.source.scalars import EXPRESSIONS
-from unstick.source.syntax import Function, Project, Source, descendants
+from unstick.source.syntax import Function, Project, Source, declared, descendants
 from unstick.source.type_names import LibraryArray, Record, Spelled, TypeNames
 
 _ZEROS = re.compile(rb'(?:[\s{},".]|0[0.uUlLfF]*+|false|nullptr|NULL)*+')
@@ -34,7 +34,12 @@ class Initialised(NamedTuple):
     statement: Node
     declarator: Node
     layout: Layout
+    value: Node | None  # of `auto x = T{1}`, the list
     listed: int  # about how many values are written, where they are not all zero
+
+    @property
+    def name(self) -> bytes:
+        return self.function.source.written(declared(self.declarator))
 
     @property
     def elements(self) -> int:
@@ -62,14 +67,17 @@ class Aggregates:
                     continue
                 is_compound = self._types.of(source, statement, {})
                 for declarator in statement.children_by_field_name("declarator"):
-                    listed = _listed(source, declarator.child_by_field_name("value"))
+                    value = declarator.child_by_field_name("value")
+                    if value and value.type == "compound_literal_expression" and _is_auto(statement):
+                        value = value.child_by_field_name("value")
+                    listed = _listed(source, value)
                     if not (listed or is_compound):  # a length can take a search of the whole source
                         continue
                     layout = self.layout(source, statement, declarator, {})
                     if not layout.record and layout.is_guess:  # most lists for an array of unknown length fill it
                         layout = Layout(is_array=True)
                     if layout.record or listed:
-                        yield Initialised(function, statement, declarator, layout, listed)
+                        yield Initialised(function, statement, declarator, layout, value, listed)
 
     def layout(
         self, source: Source, declaration: Node, declarator: Node, bindings: dict[bytes, Spelled], depth: int = 0
@@ -107,6 +115,10 @@ class Aggregates:
             heaviest = max(members, key=lambda member: member.elements, default=Layout())
             self._of_records[instance] = heaviest._replace(elements=sum(it.elements for it in members), record=record)
         return self._of_records[instance]
+
+
+def _is_auto(declaration: Node) -> bool:
+    return any(child.type == "placeholder_type_specifier" for child in declaration.children)
 
 
 def _listed(source: Source, value: Node | None) -> int:

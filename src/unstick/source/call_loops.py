@@ -146,7 +146,7 @@ class _Block:
         for declarator in declarators:
             value = declarator.child_by_field_name("value")
             named = (declarator.child_by_field_name("declarator") if value else None) or declarator
-            self._hoisted.append(_assignable(kind + source.text[named.start_byte : named.end_byte]) + b";")
+            self._hoisted.append(_assignable(kind + source.written(named)) + b";")
             if value:
                 pieces.append(Piece(value, comments + _declared(source, named) + b" = ", b";", self._calls(value)))
                 comments = b""

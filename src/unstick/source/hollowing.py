@@ -46,7 +46,7 @@ def hollowed(source: Source, nodes: Iterable[Node]) -> list[Edit]:
     for node in nodes:
         scalar = declared_scalar(source, node)
         for value in _values(source, node):
-            text = source.text[value.start_byte : value.end_byte]
+            text = source.written(value)
             if b"\n#" in text.replace(b" ", b"") or next(descendants(value, "lambda_expression"), None):
                 continue
             if value.parent == node and node.type == "expression_statement":

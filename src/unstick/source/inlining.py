@@ -139,7 +139,7 @@ def keep_instance_out_of_line(function: Function, condition: str) -> list[Edit]:
     outer = source.indent_at(function.start)
     inner = source.indent_at(body.named_children[0].start_byte) if body.named_children else outer
     inner = inner if len(inner) > len(outer) else outer + b"    "
-    parameters = b" ".join(source.text[listed.start_byte : listed.end_byte].split())
+    parameters = b" ".join(source.written(listed).split())
     returns = source.of(result)
     opening = b"\n%sauto inline_body = [&]%s __attribute__((always_inline)) -> %s {" % (inner, parameters, returns)
     closing = (

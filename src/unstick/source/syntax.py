@@ -52,6 +52,16 @@ def ancestors(node: Node) -> Iterator[Node]:
         parent = parent.parent
 
 
+def declared(node: Node) -> Node | None:
+    """The name that a parameter or a declarator declares."""
+    while node.type not in ("identifier", "field_identifier"):
+        inner = node.child_by_field_name("declarator")
+        if not inner and not (node.type.endswith("declarator") and node.named_children):
+            return None
+        node = inner or node.named_children[-1]
+    return node
+
+
 class Source:
     """One file. `code` is its text with comments, directives and qualifiers blank, and is what was parsed."""
 
@@ -90,7 +100,11 @@ class Source:
         return self.text[slice(*self.line_span(line))].decode(errors="replace").strip()
 
     def of(self, node: Node | None) -> bytes:
+        """To search in. Directives and accents are masked, so a patch must copy from `written`."""
         return self.code[node.start_byte : node.end_byte] if node else b""
+
+    def written(self, node: Node | None) -> bytes:
+        return self.text[node.start_byte : node.end_byte] if node else b""
 
     def indent_at(self, offset: int) -> bytes:
         line = self.text[slice(*self.line_span(self.line_of(offset)))]

@@ -158,7 +158,7 @@ def _updates(function: Function, project: Project, call: Node) -> dict[bytes, by
     generic = set(filter(None, map(str.encode, inlining.template_parameters(function))))
     updates = {}
     for (name, declaration), argument in zip(parameters, arguments, strict=True):
-        value = source.text[argument.start_byte : argument.end_byte]
+        value = source.written(argument)
         if value == name:
             continue
         words = set(NAME.findall(source.of(declaration)))

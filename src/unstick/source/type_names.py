@@ -1,5 +1,6 @@
 """Follows a type's name through aliases and template arguments, to a struct of the user's or a library's array."""
 
+import re
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -39,7 +40,16 @@ class Record(NamedTuple):
     @property
     def fields(self) -> list[Node]:
         members = (node for node in self.body.named_children if node.type == "field_declaration")
-        return [node for node in members if not _is_function(node) and not self.source.of(node).startswith(b"static")]
+        return [it for it in members if not _is_function(it) and b"static" not in map(self.source.of, it.children)]
+
+    @property
+    def has_base(self) -> bool:
+        return any(child.type == "base_class_clause" for child in self.node.children)
+
+    @property
+    def has_constructor(self) -> bool:
+        """Or a destructor."""
+        return bool(re.search(rb"\b%s\s*\(" % re.escape(self.name), self.source.of(self.body)))
 
 
 class LibraryArray(NamedTuple):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from unstick.reduction.passes import bounds
-from unstick.reduction.passes.step import Pass, Step, calls_in, labelled, name_in, parameters_of, parsed, swap, written
+from unstick.reduction.passes.step import Pass, Step, calls_in, labelled, name_in, parameters_of, parsed, swap
 from unstick.reduction.records import Program
 from unstick.reduction.tokens import WORD, edit
 from unstick.source.edits import Edit
@@ -30,14 +30,14 @@ def _steps(program: Program) -> list[Step]:
         if not sites or any(gone.start <= node.start_byte < gone.end for node, _ in sites):
             continue
         inside = calls_in(source, function.body)
-        alike = Counter(written(source, node) for _, node, arguments in inside if len(arguments) == len(sites[0][1]))
+        alike = Counter(source.written(node) for _, node, arguments in inside if len(arguments) == len(sites[0][1]))
         for callee, count in alike.most_common(1):
             bypass = [gone, *(swap(node, callee) for node, _ in sites)]
             outside = (size for size in sizes if count > 1 and not gone.start <= size.start < gone.end)
             groups += [[*bypass, size.times(count)] for size in outside]
             groups.append(bypass)
         if len(sites) == 1 and (call := sites[0][0].parent):
-            arguments = [written(source, argument) for argument in sites[0][1]]
+            arguments = [source.written(argument) for argument in sites[0][1]]
             groups += ([gone, swap(call, body)] for body in _inlined(source, function, arguments))
     return labelled(program.text, groups, largest_first=True)
 
@@ -48,7 +48,7 @@ def _inlined(source: Source, function: Function, arguments: list[bytes]) -> Iter
     given = {
         name: it if re.fullmatch(rb"\w+", it) else b"(%s)" % it for name, it in zip(names, arguments, strict=False)
     }
-    body = WORD.sub(lambda word: given.get(word[0], word[0]), written(source, function.body))
+    body = WORD.sub(lambda word: given.get(word[0], word[0]), source.written(function.body))
     if value := re.fullmatch(rb"\{\s*return ([^;]*);\s*\}", body):
         yield b"(%s)" % value[1]
     elif b"return" not in body:

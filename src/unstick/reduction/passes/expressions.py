@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from unstick.reduction.passes.step import Pass, Step, labelled, parsed, swap, written
+from unstick.reduction.passes.step import Pass, Step, labelled, parsed, swap
 from unstick.reduction.records import Program
 from unstick.reduction.tokens import edit
 from unstick.source.edits import Edit
@@ -45,7 +45,7 @@ def _parts(source: Source, node: Node) -> list[Node]:
         return arguments.named_children[:2] if arguments else []
     parts = [part for name in _OPERANDS[node.type] if (part := node.child_by_field_name(name))]
     # A product is seldom as slow to compile as its constant factor.
-    return [part for part in parts if part.type != "number_literal" or len(written(source, node)) > 40] or parts[:1]
+    return [part for part in parts if part.type != "number_literal" or len(source.written(node)) > 40] or parts[:1]
 
 
 EXPRESSIONS = Pass("expressions", _steps, patience=3)

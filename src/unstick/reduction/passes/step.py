@@ -14,7 +14,7 @@ from unstick.reduction.records import Flag, Program
 from unstick.reduction.tokens import edit, edited
 from unstick.source.edits import Edit
 from unstick.source.lexing import Macros
-from unstick.source.syntax import Function, Source, descendants
+from unstick.source.syntax import Function, Source, declared, descendants
 
 
 class Step(NamedTuple):
@@ -61,10 +61,6 @@ def parsed(text: bytes) -> Source:
     return Source("", text, Macros([]))
 
 
-def written(source: Source, node: Node) -> bytes:
-    return source.text[node.start_byte : node.end_byte]
-
-
 def swap(node: Node, text: bytes = b"") -> Edit:
     return edit(node.start_byte, node.end_byte, text)
 
@@ -96,14 +92,7 @@ def parameters_of(function: Function) -> list[Node]:
 
 
 def name_in(source: Source, declaration: Node) -> bytes:
-    """The name that a parameter or a declarator declares."""
-    node = declaration
-    while node.type not in ("identifier", "field_identifier"):
-        inner = node.child_by_field_name("declarator")
-        if not inner and not (node.type.endswith("declarator") and node.named_children):
-            return b""
-        node = inner or node.named_children[-1]
-    return source.of(node)
+    return source.of(declared(declaration))
 
 
 def _compatible(groups: Iterable[Sequence[Edit]]) -> list[Edit]:

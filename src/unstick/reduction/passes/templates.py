@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from unstick.reduction.outline import declarations, flattened
-from unstick.reduction.passes.step import Pass, Step, labelled, parsed, swap, without_item, written
+from unstick.reduction.passes.step import Pass, Step, labelled, parsed, swap, without_item
 from unstick.reduction.records import Program
 from unstick.reduction.tokens import WORD, edit, uses
 from unstick.source.edits import Edit
@@ -22,7 +22,7 @@ def _steps(program: Program) -> list[Step]:
 
 def _fixed(source: Source, template: Node) -> Iterator[list[Edit]]:
     listed = template.child_by_field_name("parameters")
-    declared = declarations(written(source, template))
+    declared = declarations(source.written(template))
     if not listed or len(declared) != 1 or len(declared[0].names) != 1:
         return
     (name,) = declared[0].names
@@ -35,7 +35,7 @@ def _fixed(source: Source, template: Node) -> Iterator[list[Edit]]:
     for at, parameter in enumerate(listed.named_children):
         own = WORD.findall(source.of(parameter).partition(b"=")[0])[-1:]
         given = [arguments.named_children[at] for arguments in lists if at < arguments.named_child_count]
-        values = {written(source, argument) for argument in given} - {*own}
+        values = {source.written(argument) for argument in given} - {*own}
         if not own or len(values) != 1:
             continue
         if listed.named_child_count > 1:

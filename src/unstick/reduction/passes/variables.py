@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from unstick.reduction.passes.step import Pass, Step, labelled, name_in, parsed, without_item, written
+from unstick.reduction.passes.step import Pass, Step, labelled, name_in, parsed, without_item
 from unstick.reduction.records import Program
 from unstick.reduction.tokens import edit, uses
 from unstick.source.edits import Edit
@@ -40,7 +40,7 @@ def _inlined(source: Source, declaration: Node) -> Iterator[list[Edit]]:
 def _fitted(source: Source, value: Node, use: re.Match[bytes]) -> bytes:
     """In parentheses, where its new neighbours would bind more tightly."""
     alone = source.text[: use.start()][-8:].rstrip()[-1:] in b"([,=n" and source.text[use.end() :][:1] in b")],;"
-    return b"(%s)" % written(source, value) if value.type in _LOOSE and not alone else written(source, value)
+    return b"(%s)" % source.written(value) if value.type in _LOOSE and not alone else source.written(value)
 
 
 def _aliases(text: bytes) -> Iterator[list[Edit]]:
