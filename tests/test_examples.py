@@ -203,7 +203,7 @@ def test_two_initialisers_that_are_each_slow_are_both_named_and_mended(project):
     (project / "both.cu").write_text("""\
 struct Cell { float weight = 1; int tag = -1; };
 __global__ void tally(const int* at, int* out, int n) {
-  int best[60000] = {-1};
+  int best[60000] = {-1}, spare[2100] = {1};
   Cell cells[25000] = {};
   short innocent[2100] = {1};
   for (int i = 0; i < n; i++) out[i] = best[at[i]]++ + cells[at[i]].tag++ + innocent[at[i]]++;
@@ -213,7 +213,7 @@ __global__ void tally(const int* at, int* out, int n) {
     found = [(it.cause, it.line, it.multiplier) for it in report.why.findings]
     assert found == [("large_initialiser", 3, 60000), ("large_initialiser", 4, 50000)]
     assert report.best.confirmed and "+  int best[60000] = {};" in report.best.patch
-    assert "cells_holder" in report.best.patch
+    assert "cells_holder" in report.best.patch and "+  int spare[2100] = {1};" in report.best.patch
 
 
 def test_several_slow_sources_get_one_patch(project):

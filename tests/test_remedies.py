@@ -165,10 +165,12 @@ def test_min_and_max_as_comparisons(tmp_path, call):
         "Mixed mixed; out[0] = mixed.bins[9].weight + mixed.few[int(in[5])];",
         'char größe[9000] = "é"; out[0] = größe[int(in[5])] + größe[1] + größe[2];',
         "int best[9000] = {\n#ifdef NEVER\n1,\n#else\n2,\n#endif\n3}; out[0] = best[0] * 9 + best[1];",
+        "int low[9000] = {-1}, twice = 2 * low[0], high[9000] = {twice}; out[0] = low[0] * 9 + high[0] + high[1];",
     ],
     ids=[
         *("struct", "array", "members to zero", "table", "padded", "rows", "no braces", "text", "const"),
         *("library array", "alias", "template", "an alias of the same name", "a temporary", "accents", "a condition"),
+        "several in one declaration",
     ],
 )
 def test_large_initialisers(tmp_path, declaration):
@@ -271,6 +273,13 @@ def test_a_short_list_for_a_large_struct_gives_the_same_bytes(tmp_path, declarat
 )
 def test_a_list_is_left_where_assigning_its_values_could_differ(declaration):
     assert listed_in(declaration)[1] == []
+
+
+def test_variables_of_one_type_can_be_made_small_together():
+    code = b"struct S { int n, all[9000]; }; __global__ void compute() { S one = {1}, two = {1, {2}}, more[2] = {}; }"
+    found = list(initialisers.suspects(project_of(code), ["nvcc"]))
+    assert [it.variable for it in found] == [b"more", b"one", b"two"]
+    assert len({it.cure for it in found}) == 1
 
 
 def test_an_array_of_pointers_to_const_can_change_and_is_not_made_static():

@@ -25,30 +25,36 @@ def large_initialisers(project: Project, argv: Sequence[str]) -> tuple[Aggregate
 
 
 def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
-    for found in large_initialisers(project, argv)[1][:4]:
+    _, large = large_initialisers(project, argv)
+    for found in large[:4]:
         source, function = found.function.source, found.function
         layout = found.layout
         what = " of ".join(["an array"] * layout.is_array + ([layout.record.name.decode()] if layout.record else []))
         how = "store by store" if layout.is_guess else f"as about {found.elements:,} stores"
         finding = Finding(
             cause=Cause.LARGE_INITIALISER,
-            summary=f"Initialising {what} in {function.name}() is written out {how}.",
+            summary=f"Initialising {found.name.decode()} ({what}) in {function.name}() is written out {how}.",
             kernel=kernel_reaching(function, project),
             function=function.name,
             multiplier=None if layout.is_guess else found.elements,
         )
+        # Variables of one type share its length, and their cures must not contradict each other.
+        alike = [it for it in large if layout.bound and it.layout.bound and it.layout.bound.node == layout.bound.node]
+        room = max(it.listed for it in (found, *alike) if it.is_padded or it is found)
         steps = [max(2, found.elements // size) for size in (4000, 8000)] if found.elements > 16_000 else []
         yield Suspect(
             located(finding, project, source.place_of(found.statement.start_byte)),
-            _shrunk(found, found.elements // 16),
+            _shrunk(found, (alike or [found])[0].elements // 16, room),
             "the array made small",
             in_front_end=True,
-            smaller=[(1 / step, _shrunk(found, step)) for step in steps],
+            smaller=[(1 / step, _shrunk(found, step, room)) for step in steps],
             function=function,
+            variable=found.name,
         )
 
 
-def _shrunk(found: Initialised, divisor: int) -> tuple[Edit, ...]:
+def _shrunk(found: Initialised, divisor: int, room: int) -> tuple[Edit, ...]:
+    """`room` is for the values that are listed."""
     value = found.value
     if value and not found.is_padded and len(items := value.named_children) > _LARGE // 8:
         source, start = found.function.source, items[len(items) // divisor].end_byte
@@ -57,4 +63,4 @@ def _shrunk(found: Initialised, divisor: int) -> tuple[Edit, ...]:
     if not found.layout.bound:
         return ()
     source, size, _ = found.layout.bound
-    return (source.replace(size, b"(%s) / %d + %d" % (source.of(size), divisor, max(1, found.listed))),)
+    return (source.replace(size, b"(%s) / %d + %d" % (source.of(size), divisor, max(1, room))),)

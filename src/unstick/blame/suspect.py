@@ -22,6 +22,7 @@ class Suspect:
     smaller: Sequence[tuple[float, tuple[Edit, ...]]] = ()  # the cause at a fraction of its size, smallest first
     share_left: Callable[[dict[str, int]], float] | None = None  # that fraction exactly, from the kernels' weights
     function: Function | None = None
+    variable: bytes | None = None  # a line may declare several
     model: Model | None = None
     plans: list[Plan] = field(default_factory=list)
 

@@ -45,7 +45,8 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
     aggregates, large = large_initialisers(project, capture.command.argv)
     for found in large:
         source = found.function.source
-        if (source.path, source.line_of(found.statement.start_byte)) != (suspect.finding.file, suspect.finding.line):
+        place = source.path, source.line_of(found.statement.start_byte)
+        if place != (suspect.finding.file, suspect.finding.line) or suspect.variable not in (None, found.name):
             continue
         yield from _static_table(found, project)
         yield from _zeroed_and_filled(found, aggregates)
@@ -127,25 +128,29 @@ def _is_const(found: Initialised) -> bool:
 
 def _zeroed_and_filled(found: Initialised, aggregates: Aggregates) -> Iterator[Candidate]:
     source, statement, value = found.function.source, found.statement, found.value
-    is_alone = len(statement.children_by_field_name("declarator")) == 1
     in_block = statement.parent and statement.parent.type in ("compound_statement", "case_statement")
-    if not (value and found.is_padded and is_alone and in_block) or _is_const(found):
+    if not (value and found.is_padded and in_block) or _is_const(found):
         return
+    declarators = statement.children_by_field_name("declarator")
+    kind = source.text[source.lead_in(statement) : declarators[0].start_byte]
     is_plain_array = b"[" in source.code[found.declarator.start_byte : value.start_byte]
-    if stores := _copy(found, value) if is_plain_array else assignments(found, aggregates):
-        zeroed = (b"\n" + source.indent_at(statement.start_byte)).join([b"{};", *stores])
-        edits = (source.edit(value.start_byte, statement.end_byte, zeroed),)
+    if stores := _copy(found, kind, value) if is_plain_array else assignments(found, aggregates):
+        # The variables that follow are declared anew, so that they see this one filled.
+        later = declarators[declarators.index(found.declarator) + 1 :]
+        lines = [b"{};", *stores, *[kind] * bool(later)]
+        zeroed = (b"\n" + source.indent_at(statement.start_byte)).join(lines)
+        edits = (source.edit(value.start_byte, later[0].start_byte if later else statement.end_byte, zeroed),)
         yield Candidate(f"{found.name.decode()} zeroed, and its first values copied in", "initialiser", Change(edits))
 
 
-def _copy(found: Initialised, value: Node) -> list[bytes]:
+def _copy(found: Initialised, kind: bytes, value: Node) -> list[bytes]:
     source, record, name = found.function.source, found.layout.record, found.name
     has_methods = record and b"(" in record.source.of(record.body)  # its bytes may not be free to move
-    head, start = source.text[found.statement.start_byte : value.start_byte], name + b"_start"
+    head, start = source.text[found.declarator.start_byte : value.start_byte], name + b"_start"
     outermost = re.search(rb"(?<!\w)%s\s*\[[^][]+\]" % re.escape(name), head)
     if has_methods or not outermost or start in source.written(found.statement):
         return []
-    values = b"%s%s[]%s" % (head[: outermost.start()], start, head[outermost.end() :])
+    values = b"%s%s%s[]%s" % (kind, head[: outermost.start()], start, head[outermost.end() :])
     return [b"{ %s%s; memcpy(%s, %s, sizeof %s); }" % (values, source.written(value), name, start, start)]
 
 
