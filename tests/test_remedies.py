@@ -275,10 +275,12 @@ def test_a_list_is_left_where_assigning_its_values_could_differ(declaration):
     assert listed_in(declaration)[1] == []
 
 
-def test_variables_of_one_type_can_be_made_small_together():
-    code = b"struct S { int n, all[9000]; }; __global__ void compute() { S one = {1}, two = {1, {2}}, more[2] = {}; }"
-    found = list(initialisers.suspects(project_of(code), ["nvcc"]))
-    assert [it.variable for it in found] == [b"more", b"one", b"two"]
+@pytest.mark.parametrize(("default", "names"), [(0, [b"one", b"two"]), (1, [b"more", b"one", b"two"])])
+def test_variables_of_one_type_share_a_cure_and_zeros_are_not_blamed_with_them(default, names):
+    code = b"""struct S { int n = %d; int all[9000]; };
+        __global__ void compute() { S one = {1}, two = {1, {2}}, more[2] = {}; }"""
+    found = list(initialisers.suspects(project_of(code % default), ["nvcc"]))
+    assert [it.variable for it in found] == names
     assert len({it.cure for it in found}) == 1
 
 

@@ -1,7 +1,10 @@
 """Suspects: local aggregates so large that the front end chokes on writing out their initialisers."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+
+from tree_sitter import Node
 
 from unstick.blame.records import Cause, Finding
 from unstick.blame.suspect import Suspect, kernel_reaching, located
@@ -26,7 +29,13 @@ def large_initialisers(project: Project, argv: Sequence[str]) -> tuple[Aggregate
 
 def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
     _, large = large_initialisers(project, argv)
-    for found in large[:4]:
+    alike: dict[Node, list[Initialised]] = defaultdict(list)  # variables of one type share its length, and so a cure
+    for found in large:
+        alike[_length(found)].append(found)
+    # No trial could tell those apart, and zeros alone cost nothing.
+    with_lists = {_length(it) for it in large if it.listed}
+    likely = [it for it in large if it.listed or it.layout.is_preset or _length(it) not in with_lists]
+    for found in likely[:4]:
         source, function = found.function.source, found.function
         layout = found.layout
         what = " of ".join(["an array"] * layout.is_array + ([layout.record.name.decode()] if layout.record else []))
@@ -38,19 +47,22 @@ def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
             function=function.name,
             multiplier=None if layout.is_guess else found.elements,
         )
-        # Variables of one type share its length, and their cures must not contradict each other.
-        alike = [it for it in large if layout.bound and it.layout.bound and it.layout.bound.node == layout.bound.node]
-        room = max(it.listed for it in (found, *alike) if it.is_padded or it is found)
+        sharing = alike[_length(found)]
+        room = max(it.listed for it in sharing if it.is_padded or it is found)
         steps = [max(2, found.elements // size) for size in (4000, 8000)] if found.elements > 16_000 else []
         yield Suspect(
             located(finding, project, source.place_of(found.statement.start_byte)),
-            _shrunk(found, (alike or [found])[0].elements // 16, room),
+            _shrunk(found, sharing[0].elements // 16, room),
             "the array made small",
             in_front_end=True,
             smaller=[(1 / step, _shrunk(found, step, room)) for step in steps],
             function=function,
             variable=found.name,
         )
+
+
+def _length(found: Initialised) -> Node:
+    return found.layout.bound.node if found.layout.bound else found.declarator
 
 
 def _shrunk(found: Initialised, divisor: int, room: int) -> tuple[Edit, ...]:

@@ -25,6 +25,7 @@ class Layout(NamedTuple):
     bound: Spelled | None = None  # the length of its largest array
     longest: int = 0  # and that length's value
     is_guess: bool = False  # a function template's parameter has no one value
+    is_preset: bool = False  # `{}` may leave something in it that is not zero
 
 
 class Initialised(NamedTuple):
@@ -113,8 +114,17 @@ class Aggregates:
                 for member in field.children_by_field_name("declarator")
             ]
             heaviest = max(members, key=lambda member: member.elements, default=Layout())
-            self._of_records[instance] = heaviest._replace(elements=sum(it.elements for it in members), record=record)
+            self._of_records[instance] = heaviest._replace(
+                elements=sum(it.elements for it in members),
+                record=record,
+                is_preset=_sets_values(record) or any(it.is_preset for it in members),
+            )
         return self._of_records[instance]
+
+
+def _sets_values(record: Record) -> bool:
+    defaults = (it for field in record.fields for it in field.children_by_field_name("default_value"))
+    return record.has_base or record.has_constructor or not all(map(_ZEROS.fullmatch, map(record.source.of, defaults)))
 
 
 def _is_auto(declaration: Node) -> bool:
