@@ -246,6 +246,7 @@ def listed_in(declaration):
         "Tally it = {1, 7, 3, 4};",
         "auto it = Tally{.scale = 5, .last = 6};",
         "const Tally it = {1, 7};",
+        "Tally it = Tally{1, 7};",
         "Nested it = {{1, 2}, {3, 4, {5}}, {{{6, 7}, {8}}}};",
         "Row<9000> it = {1, 2};",
         "std::array<int, 9000> it = {-1, 2};",
@@ -282,6 +283,15 @@ def test_variables_of_one_type_share_a_cure_and_zeros_are_not_blamed_with_them(d
     found = list(initialisers.suspects(project_of(code % default), ["nvcc"]))
     assert [it.variable for it in found] == names
     assert len({it.cure for it in found}) == 1
+
+
+@pytest.mark.parametrize("making", [b"return S{1};", b"return {1};", b"S made; made = S{1}; return made;"])
+def test_a_temporary_is_blamed_and_not_the_variable_that_receives_it(making):
+    code = b"""struct S { int n, all[9000]; };
+        __device__ S make() { %s }
+        __global__ void compute() { S received = make(); }"""
+    (found,) = initialisers.suspects(project_of(code % making), ["nvcc"])
+    assert (found.finding.function, found.finding.line, found.finding.multiplier) == ("make", 2, 9001)
 
 
 def test_an_array_of_pointers_to_const_can_change_and_is_not_made_static():

@@ -40,9 +40,10 @@ def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
         layout = found.layout
         what = " of ".join(["an array"] * layout.is_array + ([layout.record.name.decode()] if layout.record else []))
         how = "store by store" if layout.is_guess else f"as about {found.elements:,} stores"
+        name = found.name.decode() or "a temporary"
         finding = Finding(
             cause=Cause.LARGE_INITIALISER,
-            summary=f"Initialising {found.name.decode()} ({what}) in {function.name}() is written out {how}.",
+            summary=f"Initialising {name} ({what}) in {function.name}() is written out {how}.",
             kernel=kernel_reaching(function, project),
             function=function.name,
             multiplier=None if layout.is_guess else found.elements,

@@ -48,6 +48,8 @@ def propose(suspect: Suspect, project: Project, capture: Capture) -> Iterator[Ca
         place = source.path, source.line_of(found.statement.start_byte)
         if place != (suspect.finding.file, suspect.finding.line) or suspect.variable not in (None, found.name):
             continue
+        if found.is_temporary:  # a lambda that fills it is folded back into the list, and a variable doubles the stack
+            continue
         yield from _static_table(found, project)
         yield from _zeroed_and_filled(found, aggregates)
         if found.layout.is_array:

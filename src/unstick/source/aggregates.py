@@ -14,6 +14,8 @@ from unstick.source.type_names import LibraryArray, Record, Spelled, TypeNames
 _ZEROS = re.compile(rb'(?:[\s{},".]|0[0.uUlLfF]*+|false|nullptr|NULL)*+')
 _GUESSED_LENGTH = 2048  # makes it a suspect, and a trial decides
 _DEEPEST = 8
+_LITERAL = "compound_literal_expression"
+_MAY_BE_TEMPORARY = re.compile(rb"[\w>]\s*\{")
 
 
 class Layout(NamedTuple):
@@ -29,11 +31,11 @@ class Layout(NamedTuple):
 
 
 class Initialised(NamedTuple):
-    """A local variable whose initialiser stands for many elements."""
+    """A local variable or a temporary whose initialiser stands for many elements."""
 
     function: Function
-    statement: Node
-    declarator: Node
+    statement: Node  # of a temporary, the expression or the `return`
+    declarator: Node  # of a temporary, its type
     layout: Layout
     value: Node | None  # of `auto x = T{1}`, the list
     listed: int  # about how many values are written, where they are not all zero
@@ -41,6 +43,10 @@ class Initialised(NamedTuple):
     @property
     def name(self) -> bytes:
         return self.function.source.written(declared(self.declarator))
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.statement.type != "declaration"
 
     @property
     def elements(self) -> int:
@@ -57,7 +63,26 @@ class Aggregates:
         self._project, self._constants, self._types = project, Constants(project, defines), TypeNames(project)
         self._of_records: dict[tuple[bytes, ...], Layout] = {}
 
-    def initialised(self) -> Iterator[Initialised]:
+    def initialised(self) -> list[Initialised]:
+        variables = list(self._variables())
+        own = {found.value for found in variables}
+        temporaries = (found for function in self._project.device_functions for found in self._temporaries(function))
+        return [*variables, *(found for found in temporaries if found.value not in own)]
+
+    def _temporaries(self, function: Function) -> Iterator[Initialised]:
+        """`T{1}` and `return {1}`."""
+        source = function.source
+        if not _MAY_BE_TEMPORARY.search(source.code, function.body.start_byte, function.body.end_byte):
+            return  # generated code takes long to walk
+        for node in descendants(function.body, _LITERAL, "return_statement", stop=("lambda_expression",)):
+            value = next(reversed(node.named_children), None)
+            typed = node if node.type == _LITERAL else function.node
+            if (kind := typed.child_by_field_name("type")) and (listed := _listed(source, value)):
+                layout = self.layout(source, typed, kind, {})
+                if not layout.is_guess:  # small vectors of a template's length are made everywhere
+                    yield Initialised(function, node, kind, layout, value, listed)
+
+    def _variables(self) -> Iterator[Initialised]:
         for function in self._project.device_functions:
             source = function.source
             for statement in descendants(function.body, "declaration", stop=EXPRESSIONS):
@@ -68,9 +93,7 @@ class Aggregates:
                     continue
                 is_compound = self._types.of(source, statement, {})
                 for declarator in statement.children_by_field_name("declarator"):
-                    value = declarator.child_by_field_name("value")
-                    if value and value.type == "compound_literal_expression" and _is_auto(statement):
-                        value = value.child_by_field_name("value")
+                    value = _value_of(source, statement, declarator)
                     listed = _listed(source, value)
                     if not (listed or is_compound):  # a length can take a search of the whole source
                         continue
@@ -127,8 +150,13 @@ def _sets_values(record: Record) -> bool:
     return record.has_base or record.has_constructor or not all(map(_ZEROS.fullmatch, map(record.source.of, defaults)))
 
 
-def _is_auto(declaration: Node) -> bool:
-    return any(child.type == "placeholder_type_specifier" for child in declaration.children)
+def _value_of(source: Source, declaration: Node, declarator: Node) -> Node | None:
+    """`auto x = T{1}` and `T x = T{1}` make no temporary."""
+    value = declarator.child_by_field_name("value")
+    if not value or value.type != _LITERAL:
+        return value
+    kind, made = (source.of(it.child_by_field_name("type")) for it in (declaration, value))
+    return value.child_by_field_name("value") if kind in (b"auto", made) else value
 
 
 def _listed(source: Source, value: Node | None) -> int:
