@@ -80,7 +80,9 @@ def describe(model: Model, cuts: Cuts) -> str:
         else:
             symbol = min(cut.symbols)
             place = model.outline[symbol].place
-            name = f"the lambda at line {place.line}" if place and names.is_lambda(symbol) else names.title(symbol)
+            name = "the lambda" if place and names.is_lambda(symbol) else names.title(symbol)
+            if place and (names.is_lambda(symbol) or name in model.overloaded):
+                name += f" at line {place.line}"
             parts.append(
                 f"{name} {'out of line' if model.project.dialect.has_calls else 'emptied'}"
                 + f" where {cut.condition}" * bool(cut.condition)

@@ -1,9 +1,9 @@
 """Works out how large inlining and unrolling will make the code, and what a cut would change."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from unstick import names
@@ -78,6 +78,12 @@ class Model:
         if not place or place.file not in self.project.editable:
             return None
         return self.project.function_at(place, lambda_="Ul" in symbol and names.is_lambda(symbol))
+
+    @cached_property
+    def overloaded(self) -> set[str]:
+        """The names that stand for more than one of the user's functions."""
+        own = {function: symbol for symbol in self.outline if (function := self.function(symbol))}
+        return {name for name, count in Counter(map(names.title, own.values())).items() if count > 1}
 
     def shapes(self, cuts: Cuts) -> dict[str, Shape]:
         shapes = dict(self.uncut)
