@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 def plan(model: Model, kernels: list[str], made: Cuts, cuts: Cuts) -> Plan:
     shapes = model.shapes(made | cuts)
     affected = set().union(*(model.reaching(cut.symbols) for cut in cuts))
-    slowed = (shapes[symbol] for symbol in affected if model.outline[symbol].is_kernel)
+    slowed = (shapes[symbol] for symbol in affected.intersection(model.roots))
     overhead = max((shape.overhead / max(shape.work, 1) for shape in slowed), default=0)
     return Plan(cuts, model.seconds(shapes, kernels), overhead)
 

@@ -30,14 +30,15 @@ def suspects(model: Model, slow_time: float) -> list[Suspect]:
     """Each is found with the earlier ones cut, so that a second cause shows behind a larger one."""
     found: list[Suspect] = []
     made: Cuts = frozenset()
-    left = set(model.kernels)
+    left = set(model.roots)
     while left and len(found) < _MOST_SUSPECTS:
         shapes = model.shapes(made)
         seconds = {kernel: model.seconds(shapes, [kernel]) for kernel in left}
         worst = max(sorted(left), key=seconds.__getitem__)
-        total = sum(seconds.values())
-        if len(left) >= _CROWD and seconds[worst] < min(0.3 * slow_time, 0.2 * total):
-            return found + [_crowd(model, seconds, made)] * (not found or total > 0.3 * slow_time)
+        crowd = {kernel: seconds[kernel] for kernel in left.intersection(model.kernels)}
+        total = sum(crowd.values())
+        if len(crowd) >= _CROWD and seconds[worst] < min(0.3 * slow_time, 0.2 * total):
+            return found + [_crowd(model, crowd, made)] * (not found or total > 0.3 * slow_time)
         family = sorted(kernel for kernel in left if model.outline[kernel].place == model.outline[worst].place)
         if sum(seconds[kernel] for kernel in family) < slow_time * (0.12 if found else 0.02):
             break

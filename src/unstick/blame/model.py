@@ -66,6 +66,8 @@ class Model:
         for symbol, routine in outline.items():
             for call in routine.calls:
                 self._callers[call.callee].add(symbol)
+        # A function that is reached through a pointer, a vtable or another file is compiled by itself, as a kernel is.
+        self.roots = [it for it in outline if outline[it].is_kernel or self._callers[it] <= {it}]
         self._kept_out = {symbol for symbol in outline if self._is_kept_out(outline[symbol])}
         self.reaching = cache(self._reaching)
         self.uncut: dict[str, Shape] = {}

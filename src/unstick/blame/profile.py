@@ -13,7 +13,7 @@ _DEEPEST, _MOST_FRAMES, _MOST_LINES, _CONTEXT = 40, 600, 30, 2
 
 
 def frames(model: Model) -> tuple[Frame, ...]:
-    total = sum(model.uncut[kernel].size for kernel in model.kernels)
+    total = sum(model.uncut[root].size for root in model.roots)
     made = 0
 
     def level(copies: Counter[str], depth: int) -> tuple[Frame, ...]:
@@ -33,13 +33,13 @@ def frames(model: Model) -> tuple[Frame, ...]:
         name, own = names.brief(names.instance(symbol)), bool(model.function(symbol))
         return Frame(name, copies, copies * model.uncut[symbol].size, own, level(inlined, depth + 1))
 
-    return level(Counter(model.kernels), 0) if total < 1 << 62 else ()
+    return level(Counter(model.roots), 0) if total < 1 << 62 else ()
 
 
 def lines(model: Model) -> tuple[LineCost, ...]:
     """The costliest lines of the user's files, and the lines around them."""
     weights: Counter[Place] = Counter()
-    for (_, _, place), weight in heat_of(model, model.uncut, model.copies(model.uncut, model.kernels)).items():
+    for (_, _, place), weight in heat_of(model, model.uncut, model.copies(model.uncut, model.roots)).items():
         weights[place] += weight
     total = weights.total() or 1
     hot = [place for place, weight in weights.most_common(_MOST_LINES) if weight >= _LEAST_SHARE * total]

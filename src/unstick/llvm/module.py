@@ -16,6 +16,8 @@ DEBUG = re.compile(rb"!dbg !(\d+)")
 KERNEL_BODY = "__clang_ocl_kern_imp_"
 
 _DEFINITION = re.compile(rb"\ndefine [^@\n]*" + SYMBOL + rb"\([^\n]*")
+_ADDRESS = re.compile(SYMBOL + rb"[,)\]} \n]")
+_PRIVATE = re.compile(rb"define (?:linkonce|internal|private|available_externally)")
 _KERNEL = re.compile(rb" (?:amdgpu|ptx|spir)_kernel |!kernel_arg_addr_space")
 _ANNOTATED_KERNEL = re.compile(SYMBOL + rb', !"kernel", i32 1')
 _METADATA = re.compile(rb"\n!(\d+) = ([^\n]*)")
@@ -49,6 +51,15 @@ class Module:
         annotated = {name.decode() for name in _ANNOTATED_KERNEL.findall(self.text, self._tail)}
         marked = (it.symbol for it in self.functions.values() if it.symbol in annotated or _KERNEL.search(it.header))
         return [symbol for symbol in marked if not symbol.startswith(KERNEL_BODY)]
+
+    def roots(self, is_relocatable: bool) -> list[str]:
+        """What is compiled even though nothing here calls it."""
+        addressed = {name.decode() for name in _ADDRESS.findall(self.text)}
+        return self.kernels + [
+            it.symbol
+            for it in self.functions.values()
+            if it.symbol in addressed or (is_relocatable and not _PRIVATE.search(it.header))
+        ]
 
     def is_always_inlined(self, function: Function) -> bool:
         """Its attributes are repeated in a comment on the line before it."""

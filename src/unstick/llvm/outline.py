@@ -34,14 +34,16 @@ _LATCH = re.compile(rb"  br .*?label %([\w.]+).*!llvm\.loop !(\d+)")
 _NODE = re.compile(rb"!(\d+)")
 
 
-def read_outline(text: bytes, original: Callable[[str], str] = str, inlines_all: bool = True) -> Outline:
-    """Of the kernels and what they reach: a library of helpers can be far larger than that.
+def read_outline(
+    text: bytes, original: Callable[[str], str] = str, inlines_all: bool = True, is_relocatable: bool = False
+) -> Outline:
+    """Of what will be compiled: a library of helpers can be far larger than that.
 
     Without `inlines_all`, LLVM's inliner decides by its costs for a GPU.
     """
     module = Module(text, original)
     frames: dict[str, Frame] = {}
-    waiting = list(module.kernels)
+    waiting = module.roots(is_relocatable)
     for symbol in waiting:
         function = module.functions.get(KERNEL_BODY + symbol) or module.functions.get(symbol)
         if function and symbol not in frames:

@@ -95,7 +95,7 @@ def build(job: Job) -> None:
 def outline(job: Job, argv: Sequence[str], inlines_all: bool = True) -> None:
     """`argv` is a `clang -cc1` command with OUTLINE_OPTIONS."""
     job.run([*argv, "-w", "-o", ir := job.output_path("outline.ll")], FRONT_END)
-    job.products.outline = read_outline(Path(ir).read_bytes(), job.original_path, inlines_all)
+    job.products.outline = read_outline(Path(ir).read_bytes(), job.original_path, inlines_all, "-fgpu-rdc" in argv)
 
 
 def flag_changes(survey: Survey) -> list[FlagChange]:
