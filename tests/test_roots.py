@@ -31,6 +31,21 @@ WAYS = {
 }
 
 
+def suspects_of(command, project):
+    with open_lab([*command, "-c", "a.cu"], project, {}) as lab:
+        outcome = lab.run(Trial(Request(Scope.OUTLINE, lab.capture.survey.units[0]), Allowance(60)))
+    assert outcome.finished, outcome.message
+    return inflation.suspects(Model(outcome.products.outline, Project(lab.capture.files, lab.capture.editable)), 10)
+
+
+def test_many_exported_functions_are_mended_by_a_cut_that_they_share(project):
+    functions = (f"DEVICE float shade{k}(float x) {{ return tree<6>(x + {k}); }}" for k in range(200))
+    (project / "a.cu").write_text(CODE % "\n".join(functions))
+    (found,) = suspects_of([*COMPILE, "-rdc=true"], project)
+    assert (found.finding.function, found.finding.multiplier) == ("wave", 200 * 2**6)
+    assert found.cured.startswith("tree() out of line")
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("compiler", ["nvcc", "hipcc"])
 def test_a_device_function_is_blamed_where_it_will_be_compiled(project, monkeypatch, compiler, way):
@@ -41,9 +56,5 @@ def test_a_device_function_is_blamed_where_it_will_be_compiled(project, monkeypa
     if compiler == "hipcc":
         command = [tool("hipcc"), "-std=c++17", "--offload-arch=gfx1030", "-nogpuinc", "-nogpulib"]
         command += ["--cuda-device-only", *["-fgpu-rdc"] * is_relocatable]
-    with open_lab([*command, "-c", "a.cu"], project, {}) as lab:
-        outcome = lab.run(Trial(Request(Scope.OUTLINE, lab.capture.survey.units[0]), Allowance(60)))
-        model = Model(outcome.products.outline, Project(lab.capture.files, lab.capture.editable))
-    assert outcome.finished, outcome.message
-    found = [("shade" in it.finding.kernel, it.finding.multiplier) for it in inflation.suspects(model, 10)]
+    found = [("shade" in it.finding.kernel, it.finding.multiplier) for it in suspects_of(command, project)]
     assert found == [(True, 2**14)] * (way != "unused")

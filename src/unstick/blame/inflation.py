@@ -16,6 +16,7 @@ from unstick.source.edits import ConflictError, Edit, merge
 
 _MOST_SUSPECTS = 6
 _CROWD = 16  # kernels
+_STANDS_OUT = 0.2  # as a share of them all
 _EMPTY = 40  # instructions
 # Lets one in so many instances run on, chosen by a hash of its name.
 _ALL_BUT_SOME = (
@@ -37,19 +38,27 @@ def suspects(model: Model, slow_time: float) -> list[Suspect]:
         worst = max(sorted(left), key=seconds.__getitem__)
         crowd = {kernel: seconds[kernel] for kernel in left.intersection(model.kernels)}
         total = sum(crowd.values())
-        if len(crowd) >= _CROWD and seconds[worst] < min(0.3 * slow_time, 0.2 * total):
+        if len(crowd) >= _CROWD and seconds[worst] < min(0.3 * slow_time, _STANDS_OUT * total):
             return found + [_crowd(model, crowd, made)] * (not found or total > 0.3 * slow_time)
-        family = sorted(kernel for kernel in left if model.outline[kernel].place == model.outline[worst].place)
+        library = _library(model, worst, seconds)
+        family = library or sorted(root for root in left if model.outline[root].place == model.outline[worst].place)
         if sum(seconds[kernel] for kernel in family) < slow_time * (0.12 if found else 0.02):
             break
         plans = [plan for plan in cuts.search(model, family, made)[:40] if _edits(model, made | plan.cuts)]
-        suspect = _multiplied(model, shapes, worst, plans) if plans else None
+        suspect = _multiplied(model, shapes, worst, library, plans) if plans else None
         if suspect and not any(_same_line(suspect.finding, other.finding) for other in found):
             found.append(suspect)
             made |= _quickest(plans).cuts
         else:
             left -= set(family)
     return found
+
+
+def _library(model: Model, worst: str, seconds: dict[str, float]) -> list[str]:
+    """The roots that are not kernels, where none of them stands out. They are counted and cut together."""
+    functions = sorted(root for root in seconds if not model.outline[root].is_kernel)
+    is_even = worst in functions and seconds[worst] < _STANDS_OUT * sum(seconds[root] for root in functions)
+    return functions if is_even else []
 
 
 def _same_line(one: Finding, other: Finding) -> bool:
@@ -69,14 +78,17 @@ def _edits(model: Model, chosen: Cuts) -> tuple[Edit, ...]:
         return ()
 
 
-def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list[cuts.Plan]) -> Suspect | None:
+def _multiplied(
+    model: Model, shapes: dict[str, Shape], kernel: str, library: list[str], plans: list[cuts.Plan]
+) -> Suspect | None:
     root = max((kernel, *sorted(shapes[kernel].called)), key=lambda symbol: shapes[symbol].size)
-    copies = model.copies(shapes, [root])
+    roots = library or [root]
+    copies = model.copies(shapes, roots)
     heat = heat_of(model, shapes, copies)
     if not heat:
         return None
     symbol, loop, place = heat.most_common(1)[0][0]
-    chain = _chain(model, shapes, copies, root, symbol, loop)
+    chain = _chain(model, shapes, copies, roots, symbol, loop)
     loops = [link for link in chain if link.kind == "loop"]
     unrolled = math.prod(link.count for link in loops)
     own_loops = [link for link in loops if link.file in model.project.editable]
@@ -103,12 +115,13 @@ def _multiplied(model: Model, shapes: dict[str, Shape], kernel: str, plans: list
         chain=chain,
     )
     cure = _quickest(plans)
+    # Without calls a cure empties the function, which leaves no smaller case of the same kind.
+    has_smaller = model.project.dialect.has_calls and not library
     return Suspect(
         located(finding, model.project, place),
         _edits(model, cure.cuts),
         cuts.describe(model, cure.cuts),
-        # Without calls a cure empties the function, which leaves no smaller case of the same kind.
-        smaller=_smaller(model, shapes[root].size, kernel, plans) if model.project.dialect.has_calls else (),
+        smaller=_smaller(model, shapes[root].size, kernel, plans) if has_smaller else (),
         function=model.function(symbol),
         model=model,
         plans=plans,
@@ -140,9 +153,9 @@ def _own_lines(model: Model, shapes: dict[str, Shape], copies: dict[str, int]) -
 
 
 def _chain(
-    model: Model, shapes: dict[str, Shape], copies: dict[str, int], root: str, symbol: str, loop: int
+    model: Model, shapes: dict[str, Shape], copies: dict[str, int], roots: list[str], symbol: str, loop: int
 ) -> tuple[Link, ...]:
-    """The path that brings most copies of a line into the root."""
+    """The path that brings most copies of a line into the roots."""
     incoming: dict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
     for caller in copies:
         for call in model.outline[caller].calls:
@@ -154,7 +167,7 @@ def _chain(
         for index in reversed(model.nest(symbol, loop)):
             if (factor := shapes[symbol].factors[index]) > 1 and (at := routine.loops[index].place):
                 links.append(Link("loop", names.instance(symbol), factor, at.file, at.line))
-        if symbol == root:
+        if symbol in roots:
             return _in_steps(reversed(links))
         brought = {
             site: calls * copies[site[0]] * model.repeats(shapes, *site) for site, calls in incoming[symbol].items()
