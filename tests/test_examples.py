@@ -11,6 +11,7 @@ from unstick.api.common import open_lab
 from unstick.blame import growth
 from unstick.blame.diagnose import diagnose
 from unstick.blame.inquiry import Inquiry
+from unstick.remedies.proposals import source_changes
 from unstick.reports.why import headline
 from unstick.source.syntax import Project
 from unstick.toolchains.base import Request, Scope
@@ -127,6 +128,23 @@ def test_fix_on_generated_code(project, name, size, cause, remedy):
     finding = report["why"]["findings"][0]
     assert (finding["cause"], finding["function"]) == (cause, name) and finding["end_line"] > size
     assert report["best"]["remedy"] == remedy
+
+
+def test_what_a_huge_function_inlines_is_offered_as_a_cut(project):
+    cases = "".join(f"    case {k}: a = step(a, b, {k}) * {k}.5; break;\n" for k in range(700))
+    (project / "machine.cu").write_text(f"""\
+__device__ __forceinline__ double step(double a, double b, int k) {{ return pow(a, b + k) + sin(a * k); }}
+__global__ void run(const int* code, double* r, int n) {{
+  double a = r[0], b = r[1];
+  for (int at = 0; at < n; at++) switch (code[at]) {{
+{cases}  }}
+  r[0] = a;
+}}
+""")
+    with open_lab([*COMPILE, "-c", "machine.cu"], project, {"slow_time": 3}) as lab:
+        diagnosis = diagnose(lab)
+    proposed = source_changes(diagnosis.cases[0], diagnosis.project, lab.capture)
+    assert "step() out of line" in [candidate.title for candidate in proposed]
 
 
 def test_two_causes_are_both_named_and_both_mended(project):

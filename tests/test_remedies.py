@@ -227,6 +227,8 @@ struct Tally { int count; constexpr static int most = 9; float scale = 2; int bi
                __device__ int first() const { return bins[0]; } };
 struct Nested { Point at; Tally tally; std::array<Point, 900> path; };
 template <int N> struct Row { int all[N]; };
+template <int N> struct Ramp { int all[N]; constexpr Ramp() : all() { for (int k = 0; k < N; k++) all[k] = k; } };
+template <int N> constexpr auto ramp() { return Ramp<N>(); }
 """
 
 
@@ -247,6 +249,9 @@ def listed_in(declaration):
         "auto it = Tally{.scale = 5, .last = 6};",
         "const Tally it = {1, 7};",
         "Tally it = Tally{1, 7};",
+        "constexpr Tally it = {Tally::most};",
+        "constexpr Ramp<9000> it;",
+        "constexpr auto it = ramp<9000>(); out[63] = it.all[int(in[5])];",
         "Nested it = {{1, 2}, {3, 4, {5}}, {{{6, 7}, {8}}}};",
         "Row<9000> it = {1, 2};",
         "std::array<int, 9000> it = {-1, 2};",

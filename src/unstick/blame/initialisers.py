@@ -34,7 +34,9 @@ def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
         alike[_length(found)].append(found)
     # No trial could tell those apart, and zeros alone cost nothing.
     with_lists = {_length(it) for it in large if it.listed}
-    likely = [it for it in large if it.listed or it.layout.is_preset or _length(it) not in with_lists]
+    likely = [
+        it for it in large if it.listed or it.is_constexpr or it.layout.is_preset or _length(it) not in with_lists
+    ]
     for found in likely[:4]:
         source, function = found.function.source, found.function
         layout = found.layout
@@ -51,12 +53,13 @@ def suspects(project: Project, argv: Sequence[str]) -> Iterator[Suspect]:
         sharing = alike[_length(found)]
         room = max(it.listed for it in sharing if it.is_padded or it is found)
         steps = [max(2, found.elements // size) for size in (4000, 8000)] if found.elements > 16_000 else []
+        is_computed = found.is_constexpr and not found.listed  # the code that fills it would overrun a shorter one
         yield Suspect(
             located(finding, project, source.place_of(found.statement.start_byte)),
-            _shrunk(found, sharing[0].elements // 16, room),
-            "the array made small",
+            found.made_static if is_computed else _shrunk(found, sharing[0].elements // 16, room),
+            "the table made static" if is_computed else "the array made small",
             in_front_end=True,
-            smaller=[(1 / step, _shrunk(found, step, room)) for step in steps],
+            smaller=[(1 / step, _shrunk(found, step, room)) for step in steps if not is_computed],
             function=function,
             variable=found.name,
         )

@@ -133,6 +133,7 @@ class Inquiry:
 
         left = {key: test.result() for key, test in tests.items()}
         likely = [it for it in suspects if id(it) not in left or costs_something(left[id(it)])]
+        _pass_on_plans(suspects, likely)
         if likely:
             self._on_likely(likely, self._floor)
         baseline = self._long_enough(curing.request, all_cured)
@@ -251,6 +252,13 @@ def _others(suspect: Suspect, suspects: list[Suspect]) -> list[Suspect]:
         if it.cure != suspect.cure
         and not (suspect.in_front_end and not it.in_front_end and it.function == suspect.function)
     ]
+
+
+def _pass_on_plans(suspects: list[Suspect], likely: list[Suspect]) -> None:
+    """A huge function's cure takes its calls away, which clears what they inline. Cutting that may still mend it."""
+    for huge in (it for it in likely if it.finding.cause == Cause.HUGE_FUNCTION and not it.plans):
+        if cleared := next((it for it in suspects if it.plans and it not in likely), None):
+            huge.model, huge.plans = cleared.model, cleared.plans
 
 
 def _cures(suspects: Iterable[Suspect]) -> tuple[Edit, ...]:

@@ -3,7 +3,7 @@
 - A struct gets a constructor. Members without a default are zeroed in it, as `{}` did. It stops being an aggregate,
   so no code in the project may initialise it from a list.
 - A local array moves into such a struct, and its name becomes a reference to it.
-- A const list of literals becomes static.
+- A constexpr table, or a const list of literals, becomes static.
 - An array or a struct with a few values in front is zeroed, and those are copied or assigned to it.
 """
 
@@ -114,11 +114,12 @@ def _needs_an_aggregate(record: Record, capture: Capture, in_header: bool) -> st
 
 def _static_table(found: Initialised, project: Project) -> Iterator[Candidate]:
     source = found.function.source
-    may_change = found.layout.record and any(_MUTABLE_MEMBER.search(it.code) for it in project.own_sources)
+    may_change = (found.layout.record or found.layout.is_guess) and any(
+        _MUTABLE_MEMBER.search(it.code) for it in project.own_sources
+    )
     is_literal = found.listed and not re.search(rb"(?<![\w.])[A-Za-z_]", source.of(found.value))
-    if _is_const(found) and is_literal and not may_change:
-        start = found.statement.start_byte
-        yield Candidate("the table made static", "initialiser", Change((source.edit(start, start, b"static "),)))
+    if (found.is_constexpr or (_is_const(found) and is_literal)) and not may_change:
+        yield Candidate("the table made static", "initialiser", Change(found.made_static))
 
 
 def _is_const(found: Initialised) -> bool:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from tree_sitter import Node
 
 from unstick.source.constants import Constants
+from unstick.source.edits import Edit
 from unstick.source.scalars import EXPRESSIONS
 from unstick.source.syntax import Function, Project, Source, declared, descendants
 from unstick.source.type_names import LibraryArray, Record, Spelled, TypeNames
@@ -14,6 +16,8 @@ from unstick.source.type_names import LibraryArray, Record, Spelled, TypeNames
 _ZEROS = re.compile(rb'(?:[\s{},".]|0[0.uUlLfF]*+|false|nullptr|NULL)*+')
 _GUESSED_LENGTH = 2048  # makes it a suspect, and a trial decides
 _DEEPEST = 8
+_NOT_ON_THE_STACK = re.compile(rb"\b(?:static|__shared__|extern)\b")
+_INDEXED = re.compile(rb"\b(\w+)(?:\.\w+)*\s*\[")
 _LITERAL = "compound_literal_expression"
 _MAY_BE_TEMPORARY = re.compile(rb"[\w>]\s*\{")
 
@@ -49,6 +53,14 @@ class Initialised(NamedTuple):
         return self.statement.type != "declaration"
 
     @property
+    def is_constexpr(self) -> bool:
+        return _is_constexpr(self.function, self.statement)
+
+    @property
+    def made_static(self) -> tuple[Edit, ...]:
+        return (self.function.source.edit(self.statement.start_byte, self.statement.start_byte, b"static "),)
+
+    @property
     def elements(self) -> int:
         return max(self.layout.elements, self.listed)
 
@@ -64,9 +76,10 @@ class Aggregates:
         self._of_records: dict[tuple[bytes, ...], Layout] = {}
 
     def initialised(self) -> list[Initialised]:
-        variables = list(self._variables())
+        functions = self._project.device_functions
+        variables = [found for function in functions for found in self._variables(function)]
         own = {found.value for found in variables}
-        temporaries = (found for function in self._project.device_functions for found in self._temporaries(function))
+        temporaries = (found for function in functions for found in self._temporaries(function))
         return [*variables, *(found for found in temporaries if found.value not in own)]
 
     def _temporaries(self, function: Function) -> Iterator[Initialised]:
@@ -82,26 +95,27 @@ class Aggregates:
                 if not layout.is_guess:  # small vectors of a template's length are made everywhere
                     yield Initialised(function, node, kind, layout, value, listed)
 
-    def _variables(self) -> Iterator[Initialised]:
-        for function in self._project.device_functions:
-            source = function.source
-            for statement in descendants(function.body, "declaration", stop=EXPRESSIONS):
-                if re.search(
-                    rb"\b(?:static|__shared__|extern)\b",
-                    source.text[source.lead_in(statement) : statement.start_byte + 20],
-                ):
+    def _variables(self, function: Function) -> Iterator[Initialised]:
+        source = function.source
+        indexed = cache(lambda: set(_INDEXED.findall(source.of(function.body))))
+        for statement in descendants(function.body, "declaration", stop=EXPRESSIONS):
+            if _NOT_ON_THE_STACK.search(source.text[source.lead_in(statement) : statement.start_byte + 20]):
+                continue
+            is_compound, is_constexpr = self._types.of(source, statement, {}), _is_constexpr(function, statement)
+            is_deduced = source.of(statement.child_by_field_name("type")) == b"auto"
+            for declarator in statement.children_by_field_name("declarator"):
+                value = _value_of(source, statement, declarator)
+                listed = _listed(source, value)
+                is_table = is_constexpr and not listed and source.of(declared(declarator)) in indexed()
+                if not (listed or is_compound or is_table):  # a length can take a search of the whole source
                     continue
-                is_compound = self._types.of(source, statement, {})
-                for declarator in statement.children_by_field_name("declarator"):
-                    value = _value_of(source, statement, declarator)
-                    listed = _listed(source, value)
-                    if not (listed or is_compound):  # a length can take a search of the whole source
-                        continue
-                    layout = self.layout(source, statement, declarator, {})
-                    if not layout.record and layout.is_guess:  # most lists for an array of unknown length fill it
-                        layout = Layout(is_array=True)
-                    if layout.record or listed:
-                        yield Initialised(function, statement, declarator, layout, value, listed)
+                layout = self.layout(source, statement, declarator, {})
+                if is_table and is_deduced and not is_compound:
+                    layout = Layout(_GUESSED_LENGTH, is_array=True, is_guess=True)
+                elif listed and layout.is_guess and not layout.record:  # most lists for an unknown length fill it
+                    layout = Layout(is_array=True)
+                if layout.record or listed or is_table:
+                    yield Initialised(function, statement, declarator, layout, value, listed)
 
     def layout(
         self, source: Source, declaration: Node, declarator: Node, bindings: dict[bytes, Spelled], depth: int = 0
@@ -143,6 +157,12 @@ class Aggregates:
                 is_preset=_sets_values(record) or any(it.is_preset for it in members),
             )
         return self._of_records[instance]
+
+
+def _is_constexpr(function: Function, declaration: Node) -> bool:
+    """And may be static, which nothing in a constexpr function may."""
+    words = map(function.source.of, declaration.children)
+    return b"constexpr" in words and not re.search(rb"\bconst(?:expr|eval)\b", function.qualifiers)
 
 
 def _sets_values(record: Record) -> bool:
