@@ -41,12 +41,19 @@ def test_the_outline_has_loops_with_their_counts_and_calls_with_their_lines(proj
             #pragma unroll 1
             for (int k = 0; k < unknown; k++) io[k] = sum(io, 8);
             int n = 0;
-            do io[n] = 0; while (++n < 5);
+            do if (n < 3) io[n] = 0; while (++n < 5);
+            for (int k = 0;; k++) if (k == 70) break;
         }""",
     )
     assert set(outline) == {"run", "sum", "limit"}
     loops = [(it.place.line, it.trips, it.parent, it.rolled) for it in outline["run"].loops]
-    assert loops == [(9, 9, -1, False), (10, 12, 0, False), (12, None, -1, True), (14, 5, -1, False)]
+    assert loops == [
+        (9, 9, -1, False),
+        (10, 12, 0, False),
+        (12, None, -1, True),
+        (14, 5, -1, False),
+        (15, 70, -1, False),
+    ]
     assert [(it.callee, it.place.line, it.loop) for it in outline["run"].calls] == [
         ("limit", 10, 0),
         ("sum", 10, 1),

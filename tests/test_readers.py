@@ -26,6 +26,15 @@ template <int N> __global__ void loops(float* v, int unknown) {
     for (int k = 0; k < width(); k++) v[k] += 1;
     for (int k = 0; k < unknown; k++) v[k] = repeat(v[k], 2 * N);
     for (int i = 0; i < 10; i++) for (int j = 0; j < i; j++) v[i] += v[j];
+    int n = 0;
+    do {
+        if (n < 3) v[n] += 1;
+    } while (++n < 50);
+    for (int k = 0;; k++) { if (k >= 80) break; v[k] += 1; }
+    for (int k = 0; k < unknown; k++) if (k < 3) v[k] += 1;
+    float row[33];
+    for (float& each : row) each = v[0]++;
+    for (int k = 5; k < N - 7; k++) v[k] = row[k];
 }
 template __global__ void loops<7>(float*, int);
 __global__ void tiny() { asm volatile("{\\n.reg .b32 t;\\n}"); }
@@ -57,7 +66,8 @@ def damaged(text, data):
 def test_loop_counts_are_followed_through_templates_calls_and_arguments(ptx):
     outline = {names.instance(symbol): routine for symbol, routine in read_outline(ptx).items()}
     loops = [(loop.place.line, loop.trips) for loop in outline["loops<7>"].loops]
-    assert loops == [(6, 7), (7, 11), (8, 7), (9, 12), (10, None), (11, 10), (11, 5)]
+    others = [(13, 50), (16, 80), (17, None), (19, 33), (20, None)]
+    assert loops == [(6, 7), (7, 11), (8, 7), (9, 12), (10, None), (11, 10), (11, 5), *others]
     assert [loop.trips for loop in outline["repeat"].loops] == [14]
 
 

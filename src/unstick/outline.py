@@ -3,9 +3,23 @@
 It stays small however large the optimised code would be, so the size of that code can be worked out, not compiled.
 """
 
+import operator
+from collections.abc import Callable, Sequence
+
 from msgspec import Struct
 
 NO_LOOP = -1
+_MOST_TRIPS = 1 << 20
+
+# By the word that PTX and LLVM share: with the counter on the left, and on the right.
+COMPARISONS = {
+    b"lt": (operator.lt, operator.gt),
+    b"le": (operator.le, operator.ge),
+    b"gt": (operator.gt, operator.lt),
+    b"ge": (operator.ge, operator.le),
+    b"ne": (operator.ne, operator.ne),
+    b"eq": (operator.eq, operator.eq),
+}
 
 
 class Place(Struct, frozen=True, order=True, array_like=True):
@@ -49,3 +63,20 @@ class Routine(Struct, frozen=True, array_like=True):
 
 
 Outline = dict[str, Routine]
+
+
+def counter_values(
+    first: int, step: Callable[[int], int], bound: int, test: Callable[[int, int], bool]
+) -> Sequence[int]:
+    """Those that it takes until the test's answer changes, since that may be to go on or to break. Empty for never."""
+    stride = step(first) - first
+    is_even = stride != 0 and step(step(first)) == first + 2 * stride
+    skipped = max(0, (bound - first) // stride - 1) if is_even else 0  # long loops would take long to count
+    value, values, answer = first + skipped * stride, [], test(first, bound)
+    while test(value, bound) == answer:
+        values.append(value)
+        value = step(value)
+        is_nearer = abs(value - bound) < abs(values[-1] - bound)
+        if skipped + len(values) >= _MOST_TRIPS or (not is_nearer and test(value, bound) == answer):
+            return ()
+    return range(first, value, stride) if is_even else values

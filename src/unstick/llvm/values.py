@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import cached_property
 
 from unstick.llvm.module import CALL, Function, Module
+from unstick.outline import COMPARISONS, counter_values
 
-_MOST_TRIPS = 1 << 16
 _DEEPEST = 24
 
 _OPERATIONS: dict[bytes, Callable[[int, int], int]] = {
@@ -76,26 +76,23 @@ class Values:
     def trips(self, frame: Frame, first: int, last: int) -> int | None:
         """For the loop between two lines. Loops around it must have been asked for first."""
         tests = [line.partition(b"icmp ")[2] for line in frame.lines[first:last] if b" = icmp " in line]
-        for test in tests[:1] + tests[-1:]:  # a `do` tests last
-            holds = getattr(operator, test.split()[0][-2:].decode(), None)
-            sides = operands(test)
-            for counted in (0, 1) if holds and len(sides) == 2 else ():
-                counter = self._counter(frame, sides[counted], first, last)
-                bound = self._value(frame, sides[1 - counted]) if counter else None
-                if holds and counter and bound is not None:
-                    slot, seen, step = counter
-                    while holds(*(seen[-1], bound)[:: -1 if counted else 1]):
-                        seen.append(step(seen[-1]))
-                        if len(seen) > _MOST_TRIPS or seen[-1] == seen[-2] or abs(seen[-1]) >> 64:
-                            return None
-                    # An inner loop that is bounded by this counter sees its middle value.
-                    self._known[frame.function.symbol, slot] = seen[len(seen) // 2]
-                    return len(seen) - 1 or None
+        tests_last = frame.lines[last].startswith(b"  br i1")  # as a `do` does
+        for test in tests[-1:] if tests_last else tests[:1]:
+            compare, sides = COMPARISONS.get(test.split()[0][-2:]), operands(test)
+            for side in (0, 1) if len(sides) == 2 else ():
+                counter = self._counter(frame, sides[side], first, last)
+                bound = self._value(frame, sides[1 - side]) if counter else None
+                if compare and counter and bound is not None:
+                    slot, start, step = counter
+                    if taken := counter_values(start, step, bound, compare[side]):
+                        # An inner loop that is bounded by this counter sees its middle value.
+                        self._known[frame.function.symbol, slot] = taken[len(taken) // 2]
+                    return len(taken) or None
         return None
 
     def _counter(
         self, frame: Frame, operand: bytes, first: int, last: int
-    ) -> tuple[bytes, list[int], Callable[[int], int]] | None:
+    ) -> tuple[bytes, int, Callable[[int], int]] | None:
         """A variable that is set before the loop and stepped by a constant inside it."""
         operation, sources = frame.parts(operand)
         slot = frame.slot_of(sources[0] if operation in _OPERATIONS and sources else operand)
@@ -110,7 +107,7 @@ class Values:
         start, amount = self._value(frame, before[-1]), self._value(frame, sources[1])
         if start is None or amount is None:
             return None
-        return slot, [start], lambda value: _OPERATIONS[operation](value, amount)
+        return slot, start, lambda value: _OPERATIONS[operation](value, amount)
 
     def _value(self, frame: Frame, operand: bytes, depth: int = 0) -> int | None:
         operand = frame.slot_of(operand) or frame.unconverted(operand)

@@ -49,10 +49,12 @@ def _routine(
         loop, line = open_loops[-1][0], raw.lstrip()
         if at in ends:
             header = body[at : ends[at]]
+            # A `do` jumps back on a condition, and its own line is the one before its label.
+            tests_last = not header.rpartition(b"bra")[2].startswith(b".uni")
             location = _LOCATION.search(header[:200].split(b";")[0])
-            if location and location[2] != b"0":
+            if location and location[2] != b"0" and not tests_last:
                 here, column = place(location[1], location[2]), int(location[3])
-            trips = values.trips(function, function.body + at, function.body + ends[at])
+            trips = values.trips(function, function.body + at, function.body + ends[at], tests_last)
             loops.append(Loop(here, column, trips, loop, rolled=b"nounroll" in header.split(b"bra")[0]))
             open_loops.append((len(loops) - 1, min(ends[at], open_loops[-1][1])))
         elif line.startswith(b".loc"):

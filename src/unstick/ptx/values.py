@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 
+from unstick.outline import COMPARISONS, counter_values
 from unstick.ptx.module import CALL, Function, Text
 
-_MOST_TRIPS = 1 << 20
 _DEEPEST = 24
 
 _ARITHMETIC: dict[bytes, Callable[[int, int], int]] = {
@@ -21,14 +21,6 @@ _ARITHMETIC: dict[bytes, Callable[[int, int], int]] = {
     b"and": operator.and_,
     b"min": min,
     b"max": max,
-}
-_COMPARISONS: dict[bytes, Callable[[int, int], bool]] = {
-    b"lt": operator.lt,
-    b"le": operator.le,
-    b"gt": operator.gt,
-    b"ge": operator.ge,
-    b"ne": operator.ne,
-    b"eq": operator.eq,
 }
 _DEFINITION = re.compile(rb"^\s*([a-z][\w.]*)\s+(%\w+),([^;]*);", re.MULTILINE)
 _TEST = re.compile(rb"setp\.(\w\w)\.[sub]\d+\s+%\w+,\s*([^,]+),\s*([^;,]+);")
@@ -49,28 +41,19 @@ class Values:
         self._definitions: dict[str, dict[bytes, list[Definition]]] = {}
         self._known: dict[tuple[str, bytes], int | None] = {}
 
-    def trips(self, function: Function, start: int, end: int) -> int | None:
+    def trips(self, function: Function, start: int, end: int, tests_last: bool) -> int | None:
         """For the loop between two offsets. Loops around it must have been asked for first."""
-        # A `for` or `while` tests first and a `do` tests last.
-        tests = list(_TEST.finditer(self._text[start:end]))
-        for test in tests[:1] + tests[-1:]:
+        tests = _TEST.findall(self._text[start:end])
+        for word, *operands in tests[-1:] if tests_last else tests[:1]:
             for side in (0, 1):
-                operands = test.group(2, 3)
                 counter = self._counter(function, operands[side], start, end)
                 bound = self._value(function, operands[1 - side]) if counter else None
-                if counter and bound is not None and test[1] in _COMPARISONS:
-                    register, value, step = counter
-                    compare = _COMPARISONS[test[1]]
-                    taken: list[int] = []
-                    while compare(*((bound, value) if side else (value, bound))) and len(taken) < _MOST_TRIPS:
-                        taken.append(value)
-                        if (value := step(value)) == taken[-1] or abs(value) >> 64:
-                            return None
-                    if not 0 < len(taken) < _MOST_TRIPS:
-                        return None
-                    # An inner loop that is bounded by this counter sees its middle value.
-                    self._known[function.symbol, register] = taken[len(taken) // 2]
-                    return len(taken)
+                if counter and bound is not None and (test := COMPARISONS.get(word)):
+                    register, first, step = counter
+                    if taken := counter_values(first, step, bound, test[side]):
+                        # An inner loop that is bounded by this counter sees its middle value.
+                        self._known[function.symbol, register] = taken[len(taken) // 2]
+                    return len(taken) or None
         return None
 
     def is_constant(self, function: Function, operand: bytes) -> bool:
@@ -113,6 +96,8 @@ class Values:
         operand, definitions = self._through_copies(function, operand.strip())
         if _INTEGER.fullmatch(operand):
             return int(operand)
+        if operand == b"%SP":  # any address will do for the distance from an array's start to its end
+            return 0
         key = (function.symbol, operand)
         if key not in self._known and len(definitions) == 1 and depth < _DEEPEST:
             self._known[key] = None  # recursion ends here
