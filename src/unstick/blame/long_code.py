@@ -1,5 +1,6 @@
 """Suspects that the text shows: functions of thousands of statements, and long chains of const values."""
 
+import re
 from collections.abc import Iterator
 
 from tree_sitter import Node
@@ -15,8 +16,10 @@ from unstick.source.syntax import Function, Project
 
 _LONG_BYTES = 12_000
 _LONG_STATEMENTS = 60
+_LONG_FORMULA = 2000  # operations
 _LONG_CHAIN = 200
 _HEAVY_SHARE = 0.05
+_OPERATION = re.compile(rb"[-+*/]|\w\(")
 
 
 def suspects(project: Project) -> Iterator[Suspect]:
@@ -77,6 +80,7 @@ def _const_chain(function: Function, project: Project) -> Iterator[Suspect]:
 def _huge(function: Function, project: Project) -> Iterator[Suspect]:
     statements = hollowing.statements(function)
     if len(statements) < _LONG_STATEMENTS:
+        yield from _long_formula(function, project, statements)
         return
     summary = f"{function.name}() is {len(statements):,} statements long, and compile time grows faster than length."
     part = min(1 / 8, 30_000 / (function.body.end_byte - function.body.start_byte))
@@ -85,6 +89,21 @@ def _huge(function: Function, project: Project) -> Iterator[Suspect]:
         hollowing.shortened(function, statements, 0),
         "its statements taken out",
         smaller=[(size, hollowing.shortened(function, statements, size)) for size in (part, 2 * part)],
+        function=function,
+    )
+
+
+def _long_formula(function: Function, project: Project, statements: list[Node]) -> Iterator[Suspect]:
+    """A computer algebra system may write a whole result as one expression."""
+    source = function.source
+    lengths = {it: len(_OPERATION.findall(source.of(it))) for it in statements if hollowing.hollowed(source, [it])}
+    if (operations := sum(lengths.values())) < _LONG_FORMULA:
+        return
+    summary = f"{function.name}() has about {operations:,} operations, and compile time grows faster than length."
+    yield Suspect(
+        _finding(Cause.HUGE_FUNCTION, summary, function, project, [max(lengths, key=lengths.__getitem__)], operations),
+        hollowing.shortened(function, statements, 0),
+        "its statements taken out",
         function=function,
     )
 

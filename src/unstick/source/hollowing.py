@@ -68,7 +68,9 @@ def shortened(function: Function, nodes: list[Node], fraction: float) -> tuple[E
     Its values are stored where the part ends, as the rest would have needed them there.
     """
     source, kept = function.source, int(len(nodes) * fraction)
-    edits = list(hollowed(source, nodes[kept:]))
+    tests = {node: node.child_by_field_name("value") for node in nodes[kept:] if _is_test_of_an_if(source, node)}
+    edits = hollowed(source, (node for node in nodes[kept:] if node not in tests))
+    edits += [source.replace(it, b"0" + _lines_of(source.written(it))) for it in tests.values() if it]
     constants = [Edit(e.path, e.start, e.end, _SCALAR_LOAD.sub(rb"((\1)1)", e.text)) for e in edits]
     scalars = [
         scalar for node in nodes[:kept] if node.parent == function.body and (scalar := declared_scalar(source, node))
@@ -83,6 +85,15 @@ def shortened(function: Function, nodes: list[Node], fraction: float) -> tuple[E
     return (Edit(source.path, end, end, b"".join(stores)), *constants)
 
 
+def _follows(source: Source, node: Node, word: bytes) -> bool:
+    return source.code.endswith(word, 0, source.gap_before(node))
+
+
+def _is_test_of_an_if(source: Source, node: Node) -> bool:
+    value = node.child_by_field_name("value") if node.type == "condition_clause" else None
+    return bool(value and value.type != "declaration" and _follows(source, node, b"if"))
+
+
 def _pointer(source: Source, kind: bytes) -> bytes:
     return kind + b" __global" * source.macros.dialect.is_opencl + b"*"
 
@@ -95,7 +106,7 @@ def _values(source: Source, node: Node) -> list[Node]:
             return []
         values = [child.child_by_field_name("value") for child in node.children_by_field_name("declarator")]
     elif node.type == "condition_clause":
-        is_constexpr = source.code[: node.start_byte].rstrip().endswith(b"constexpr")
+        is_constexpr = _follows(source, node, b"constexpr")
         values = [] if is_constexpr or b"(" not in text[1:] else [node.child_by_field_name("value")]
     elif node.named_children and node.named_children[0].type == "assignment_expression":
         values = [node.named_children[0].child_by_field_name("right")]
