@@ -2,13 +2,14 @@
 
 import re
 import subprocess
+import time
 
 import pytest
 from support import COMPILE, EXAMPLES, NVCC, QUICK, copy_examples, generated, report_of, snapshot, unstick
 
 import unstick as api
 from unstick.api.common import open_lab
-from unstick.blame import growth
+from unstick.blame import baseline, growth
 from unstick.blame.diagnose import diagnose
 from unstick.blame.inquiry import Inquiry
 from unstick.remedies.proposals import source_changes
@@ -284,3 +285,14 @@ def test_contests_that_begin_before_the_verdict_give_one_patch_too(project):
     assert all(finding.file == finding.source for finding in report.why.findings)
     stuck_for = re.search(r"no end after ([\d.]+) s", headline(report.why))[1]
     assert 2 < float(stuck_for) < report.why.seconds - 2, "the other source's time is not this kernel's"
+
+
+def test_no_trial_gets_between_the_two_halves_of_the_verdict(project):
+    copy_examples(project, "healthy.cu")
+    with open_lab([*COMPILE, "-c", "healthy.cu"], project, {"jobs": 1}) as lab, lab.threads(1) as pool:
+        unit = lab.capture.survey.units[0]
+        verdict = pool.submit(baseline.measure, lab, unit)
+        while not lab._pool._threads:  # until its first half is under way
+            time.sleep(0.01)
+        performed_before = lab.in_one_slot(lambda _: len(lab.performed))
+    assert verdict.result().finished and performed_before == 2

@@ -1,5 +1,7 @@
 """Runs the unchanged compile for just long enough to give a verdict."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from unstick.errors import CompileError
@@ -29,14 +31,19 @@ def measure(lab: Lab, unit: Unit, host_front_end: bool = True, patience: float =
     """Cut off once the compile is known to be slow, and the last stage has run `patience` times the costliest."""
     slow_time, memory = lab.options.slow_time, _MEMORY_MARGIN * lab.options.slow_memory
     request = Request(Scope.FRONT, unit, host_front_end=host_front_end)
-    front = lab.run(Trial(request, Allowance(1.03 * slow_time, memory, _PATIENCE)))
-    outcome = front
-    if front.finished:
+
+    def steps(run: Callable[[Trial], Outcome]) -> Outcome:
+        front = run(Trial(request, Allowance(1.03 * slow_time, memory, _PATIENCE)))
+        if not front.finished:
+            return front
         allowance = Allowance(1.02 * slow_time + front.cpu_of(PREPROCESSOR), memory, patience)
-        outcome = lab.run(Trial(replace(request, scope=Scope.DEVICE), allowance))
+        outcome = run(Trial(replace(request, scope=Scope.DEVICE), allowance))
         outcome = front if outcome.ending == Ending.CANCELLED and is_slow(front, lab.options) else outcome
         outcome.products.weights = front.products.weights
-    return checked(outcome)
+        return outcome
+
+    # Everything waits for the verdict, so trials that may never be needed must not hold up its second half.
+    return checked(lab.in_one_slot(steps))
 
 
 def measure_all(lab: Lab) -> dict[Unit, Outcome]:

@@ -131,6 +131,10 @@ class Lab:
     def run(self, trial: Trial) -> Outcome:
         return self.submit(trial).result()
 
+    def in_one_slot[Result](self, steps: Callable[[Callable[[Trial], Outcome]], Result]) -> Result:
+        """`steps` is given a way to run trials one after another, with no other trial getting in between."""
+        return self._pool.submit(steps, self._outcome).result()
+
     def run_all(self, trials: Iterable[Trial]) -> list[Outcome]:
         return [future.result() for future in [self.submit(trial) for trial in trials]]
 
