@@ -114,11 +114,11 @@ def _needs_an_aggregate(record: Record, capture: Capture, in_header: bool) -> st
 
 def _static_table(found: Initialised, project: Project) -> Iterator[Candidate]:
     source = found.function.source
-    may_change = (found.layout.record or found.layout.is_guess) and any(
-        _MUTABLE_MEMBER.search(it.code) for it in project.own_sources
-    )
     is_literal = found.listed and not re.search(rb"(?<![\w.])[A-Za-z_]", source.of(found.value))
-    if (found.is_constexpr or (_is_const(found) and is_literal)) and not may_change:
+    if not (found.is_constexpr or (_is_const(found) and is_literal)):
+        return
+    may_have_members = found.layout.record or found.layout.is_guess
+    if not (may_have_members and any(_MUTABLE_MEMBER.search(it.code) for it in project.own_sources)):
         yield Candidate("the table made static", "initialiser", Change(found.made_static))
 
 

@@ -68,9 +68,9 @@ def shortened(function: Function, nodes: list[Node], fraction: float) -> tuple[E
     Its values are stored where the part ends, as the rest would have needed them there.
     """
     source, kept = function.source, int(len(nodes) * fraction)
-    tests = {node: node.child_by_field_name("value") for node in nodes[kept:] if _is_test_of_an_if(source, node)}
+    tests = {node: test for node in nodes[kept:] if (test := _test_of_an_if(source, node))}
     edits = hollowed(source, (node for node in nodes[kept:] if node not in tests))
-    edits += [source.replace(it, b"0" + _lines_of(source.written(it))) for it in tests.values() if it]
+    edits += [source.replace(it, b"0" + _lines_of(source.written(it))) for it in tests.values()]
     constants = [Edit(e.path, e.start, e.end, _SCALAR_LOAD.sub(rb"((\1)1)", e.text)) for e in edits]
     scalars = [
         scalar for node in nodes[:kept] if node.parent == function.body and (scalar := declared_scalar(source, node))
@@ -89,9 +89,9 @@ def _follows(source: Source, node: Node, word: bytes) -> bool:
     return source.code.endswith(word, 0, source.gap_before(node))
 
 
-def _is_test_of_an_if(source: Source, node: Node) -> bool:
+def _test_of_an_if(source: Source, node: Node) -> Node | None:
     value = node.child_by_field_name("value") if node.type == "condition_clause" else None
-    return bool(value and value.type != "declaration" and _follows(source, node, b"if"))
+    return value if value and value.type != "declaration" and _follows(source, node, b"if") else None
 
 
 def _pointer(source: Source, kind: bytes) -> bytes:

@@ -2,12 +2,10 @@
 
 import re
 
-from tree_sitter import Node
-
 from unstick.source.edits import Edit
 from unstick.source.hollowing import stubbed
 from unstick.source.lexing import NAME
-from unstick.source.syntax import Function, Project, Source, ancestors, descendants
+from unstick.source.syntax import Function, Project, Source, ancestors, declared
 
 NOINLINE = b"__attribute__((noinline))"
 
@@ -129,7 +127,7 @@ def keep_instance_out_of_line(function: Function, condition: str) -> list[Edit]:
         source.text[listed.start_byte : body.end_byte],
     ):
         return []
-    names = [source.of(name) for parameter in listed.named_children for name in _declared_name(parameter)]
+    names = [source.of(name) for parameter in listed.named_children if (name := declared(parameter))]
     # Parameters are passed on, not captured, so that they stay in registers.
     arguments = b", ".join(b"static_cast<decltype(%s)&&>(%s)" % (name, name) for name in names)
     if b"&&" not in source.of(listed):
@@ -151,10 +149,3 @@ def keep_instance_out_of_line(function: Function, condition: str) -> list[Edit]:
         source.edit(body.start_byte + 1, body.start_byte + 1, opening),
         source.insert_lines(body.end_byte - 1, b"".join(closing)),
     ]
-
-
-def _declared_name(parameter: Node) -> list[Node]:
-    declarator = parameter.child_by_field_name("declarator")
-    if declarator and declarator.type != "identifier":
-        declarator = next(descendants(declarator, "identifier"), None)
-    return [declarator] if declarator else []
