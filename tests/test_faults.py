@@ -79,6 +79,14 @@ def test_the_line_that_ptxas_crashes_on_is_named_and_no_fix_is_made_up(project, 
     assert not os.listdir(os.environ["TMPDIR"])
 
 
+def test_many_small_kernels_are_not_blamed_for_the_spin_in_one_of_them(project, faulty_nvcc):
+    others = "".join(f"__global__ void small{k}(float* v) {{ *v = v[{k}] / v[1]; }}\n" for k in range(20))
+    (project / "shade.cu").write_text(SOURCE + others)
+    nvcc = faulty_nvcc("max.f32", "while :; do :; done")
+    finding = report_of("why", "--slow-time", "2s", "--", nvcc, "-c", "shade.cu")["findings"][0]
+    assert (finding["cause"], finding["function"], finding["line"]) == ("construct", "blend", 3)
+
+
 def test_a_source_with_a_remedy_is_named_when_another_has_none(project, faulty_nvcc):
     (project / "shade.cu").write_text(SOURCE)
     copy_examples(project, "unroll_nest.cu")

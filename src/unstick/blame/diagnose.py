@@ -140,10 +140,10 @@ def _early_case(lab: Lab, project: Project, unit: Unit, measuring: _Measuring, f
 
 
 def _case(lab: Lab, project: Project, unit: Unit, measuring: _Measuring, foresee: Foresee | None = None) -> Case:
-    def on_likely(suspects: list[Suspect], reading_seconds: float) -> None:
+    def on_likely(suspects: list[Suspect], model: Model | None, reading_seconds: float) -> None:
         if foresee and not measuring.done():
             presumed = Outcome(Ending.OUT_OF_TIME, (StageCost(HOST_FRONT_END, reading_seconds, 0),))
-            foresee(lab, Case(unit, presumed, suspects, [], None), project)
+            foresee(lab, Case(unit, presumed, suspects, [], model), project)
 
     inquiry = Inquiry(lab, project, unit, lambda: measuring.result()[unit], on_likely)
     suspects = inquiry.confirmed()

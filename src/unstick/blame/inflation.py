@@ -2,20 +2,21 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from unstick import names
-from unstick.blame import cuts
+from unstick.blame import bystanders, cuts
 from unstick.blame.model import Cuts, Model, Shape
 from unstick.blame.records import MOST_COUNTED, Cause, Finding, Link
 from unstick.blame.suspect import Suspect, located
 from unstick.outline import Place
-from unstick.source.edits import ConflictError, Edit, merge
+from unstick.source.edits import ConflictError, Edit
 
 _MOST_SUSPECTS = 6
 _CROWD = 16  # kernels
+_TRIFLE = 0.02  # of the time that counts as slow
 _STANDS_OUT = 0.2  # as a share of them all
 _EMPTY = 40  # instructions
 # Lets one in so many instances run on, chosen by a hash of its name.
@@ -27,7 +28,7 @@ _ALL_BUT_SOME = (
 Spot = tuple[str, int, Place]  # routine, loop, line
 
 
-def suspects(model: Model, slow_time: float) -> list[Suspect]:
+def suspects(model: Model, slow_time: float, known: Sequence[Suspect] = ()) -> list[Suspect]:
     """Each is found with the earlier ones cut, so that a second cause shows behind a larger one."""
     found: list[Suspect] = []
     made: Cuts = frozenset()
@@ -39,19 +40,31 @@ def suspects(model: Model, slow_time: float) -> list[Suspect]:
         crowd = {kernel: seconds[kernel] for kernel in left.intersection(model.kernels)}
         total = sum(crowd.values())
         if len(crowd) >= _CROWD and seconds[worst] < min(0.3 * slow_time, _STANDS_OUT * total):
-            return found + [_crowd(model, crowd, made)] * (not found or total > 0.3 * slow_time)
+            is_costly = total > slow_time * (0.3 if found or known else _TRIFLE)
+            return [*found, _crowd(model, crowd, made, [*known, *found])] if is_costly else found
         library = _library(model, worst, seconds)
         family = library or sorted(root for root in left if model.outline[root].place == model.outline[worst].place)
-        if sum(seconds[kernel] for kernel in family) < slow_time * (0.12 if found else 0.02):
+        if sum(seconds[kernel] for kernel in family) < slow_time * (0.12 if found else _TRIFLE):
             break
         plans = [plan for plan in cuts.search(model, family, made)[:40] if _edits(model, made | plan.cuts)]
         suspect = _multiplied(model, shapes, worst, library, plans) if plans else None
         if suspect and not any(_same_line(suspect.finding, other.finding) for other in found):
             found.append(suspect)
             made |= _quickest(plans).cuts
+            cured = model.shapes(made)
+            relieved = (root for root in left if seconds[root] - model.seconds(cured, [root]) > _TRIFLE * slow_time)
+            suspect.roots = frozenset((*family, *relieved))
         else:
             left -= set(family)
     return found
+
+
+def even_spread(model: Model, slow_time: float) -> list[Suspect]:
+    """A few ordinary kernels that are slow together. It is the answer only where no line of theirs is."""
+    seconds = {kernel: model.seconds(model.uncut, [kernel]) for kernel in model.kernels}
+    total = sum(seconds.values())
+    is_even = total > 0.5 * slow_time and max(seconds.values()) < 0.4 * total
+    return [_crowd(model, seconds, frozenset(), [])] if is_even else []
 
 
 def _library(model: Model, worst: str, seconds: dict[str, float]) -> list[str]:
@@ -197,7 +210,7 @@ def _smaller(model: Model, size: int, kernel: str, plans: list[cuts.Plan]) -> li
     return [(left / size, _edits(model, by_size[left].cuts)) for left in sorted(chosen) if left < size / 2]
 
 
-def _crowd(model: Model, seconds: dict[str, float], made: Cuts) -> Suspect:
+def _crowd(model: Model, seconds: dict[str, float], made: Cuts, others: list[Suspect]) -> Suspect:
     families: dict[Place | None, list[str]] = defaultdict(list)
     for kernel in sorted(seconds, key=lambda kernel: (-seconds[kernel], kernel)):
         families[model.outline[kernel].place].append(kernel)
@@ -212,22 +225,20 @@ def _crowd(model: Model, seconds: dict[str, float], made: Cuts) -> Suspect:
         function=name,
         multiplier=len(seconds),
     )
-    functions = {function for kernels in families.values() if (function := model.function(kernels[0]))}
+    emptied = bystanders.uninvolved(model, seconds, others)  # or this cure would take the other causes with it
     notable = sum(cost > 0.1 * seconds[family[0]] for cost in seconds.values())
     every = max(2, min(notable // 4, round(sum(seconds.values()) / 3)))
 
     def share_left(weights: dict[str, int]) -> float:
         return sum(cost for kernel, cost in seconds.items() if weights.get(kernel, 0) > _EMPTY) / sum(seconds.values())
 
-    def returning(condition: bytes) -> tuple[Edit, ...]:
-        return merge(it.source.edit(it.body.start_byte + 1, it.body.start_byte + 1, condition) for it in functions)
-
     return Suspect(
         located(finding, model.project, place),
-        returning(b" return;"),
+        bystanders.starting_with(b" return;", emptied.values()),
         "those kernels doing nothing",
-        smaller=[(1 / every, returning(_ALL_BUT_SOME % every))],
+        smaller=[(1 / every, bystanders.starting_with(_ALL_BUT_SOME % every, emptied.values()))],
         share_left=share_left,
         model=model,
+        roots=frozenset(emptied),
         plans=[plan for plan in cuts.search(model, sorted(seconds), made)[:10] if _edits(model, plan.cuts)],
     )

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 from msgspec.structs import replace
 
-from unstick.blame import cut_down, growth, inflation, initialisers, kernels, long_code, templates
+from unstick.blame import bystanders, cut_down, growth, inflation, initialisers, kernels, long_code, templates
 from unstick.blame.baseline import is_slow
 from unstick.blame.model import Model
 from unstick.blame.records import Cause
@@ -36,15 +36,16 @@ class Inquiry:
         project: Project,
         unit: Unit,
         baseline: Callable[[], Outcome],
-        on_likely: Callable[[list[Suspect], float], None],
+        on_likely: Callable[[list[Suspect], Model | None, float], None],
     ) -> None:
-        """`on_likely` gets the suspects that only the baseline can still clear, and the time that reading takes."""
+        """`on_likely` gets the suspects that only the baseline can still clear, and last the time of reading."""
         self._on_likely = on_likely
         self._lab, self._project, self._unit, self._baseline = lab, project, unit, baseline
         self._own_files = project.without(lab.capture.foreign_to(unit.source))
         self._slow_time = lab.options.slow_time
         self._glance = max(1.5, 0.25 * self._slow_time)  # CPU time for a trial that is quick if all is well
         self._floor = 0.0  # CPU time that reading the source takes, whatever is cured
+        self._aside = bystanders.Aside()
         self.model: Model | None = None
 
     def confirmed(self) -> list[Suspect]:
@@ -59,13 +60,17 @@ class Inquiry:
         tried = None
         for unknown_trips in (1, _ASSUMED_TRIPS):
             self.model = Model(outline, self._project, unknown_trips)
-            suspects = _compatible([*written, *inflation.suspects(self.model, self._slow_time)])
+            suspects = _compatible([*written, *inflation.suspects(self.model, self._slow_time, written)])
             if (cures := _cures(suspects)) != tried and cures:
                 tried = cures
                 progress(f"testing {len(suspects)} suspect{'s' * (len(suspects) > 1)}")
                 if found := self._confirm(suspects):
                     return found
         self.model = Model(outline, self._project)
+        crowd = _compatible(inflation.even_spread(self.model, self._slow_time))
+        if crowd and _cures(crowd) != tried and (found := self._confirm(crowd)):
+            return found
+        self._aside = bystanders.Aside()
         crashed = self._baseline().ending == Ending.CRASHED
         # Bisection pays for the headers on every trial.
         if crashed or (self._floor < 0.3 * self._slow_time and is_slow(self._baseline(), self._lab.options)):
@@ -109,7 +114,8 @@ class Inquiry:
         return outcome.products.outline, found
 
     def _confirm(self, suspects: list[Suspect]) -> list[Suspect]:
-        limit = max(0.6 * self._slow_time, 4 * self._floor, 2)
+        self._aside = bystanders.set_aside(self.model, suspects, self._slow_time)
+        limit = max((2 if self._is_foretold(suspects) else 0.6) * self._slow_time, 4 * self._floor, 2)
         # The last stage may take longer where those before it show that much code is left.
         curing = self._trial(suspects, limit, patience=2)
         all_cured = self._lab.run(curing)
@@ -126,7 +132,8 @@ class Inquiry:
         # A later stage's cure can take the front end's cause with it, so those are also tried without the rest.
         is_mixed = 0 < len(in_front) < len(suspects)
         front = self._lab.submit(self._trial_of_front(in_front, max(limit, 4 * all_cured.cpu))) if is_mixed else None
-        samples = self._samples(suspects[0], suspects)
+        alone = self._alone(curing.request, all_cured) if self._aside.kernels else None
+        samples = self._samples(suspects[0], suspects, all_cured)
 
         def costs_something(left: Outcome) -> bool:
             return left.cut_off or left.device_cpu > all_cured.device_cpu + margin
@@ -135,10 +142,12 @@ class Inquiry:
         likely = [it for it in suspects if id(it) not in left or costs_something(left[id(it)])]
         _pass_on_plans(suspects, likely)
         if likely:
-            self._on_likely(likely, self._floor)
-        baseline = self._long_enough(curing.request, all_cured)
-        if not self._relieves(baseline, all_cured):
+            self._on_likely(likely, self.model, self._floor)
+        baseline = alone.result() if alone else self._long_enough(curing.request, all_cured)
+        if not self._relieves(baseline, all_cured) or (alone and not self._matters(baseline, all_cured)):
             return []
+        if baseline.ending == Ending.CRASHED:  # emptying kernels stops any crash, and so shows nothing
+            likely = [it for it in likely if it.finding.cause != Cause.MANY_KERNELS]
         front_cured = front.result() if front else None
         front_is_guilty = not front_cured or self._relieves(baseline, front_cured, front_only=True)
         found = [
@@ -150,19 +159,40 @@ class Inquiry:
             # Each cure is enough without the others, so they are one cause seen twice. The later is more exact.
             return self._confirm(suspects[1:])
         if found and (found[0] is not suspects[0] or not found[0].finding.growth):
-            samples = samples if found[0] is suspects[0] else self._samples(found[0], suspects)
+            samples = samples if found[0] is suspects[0] else self._samples(found[0], suspects, all_cured)
             measured = [(fraction, future.result()) for fraction, future in samples]
             if share_left := found[0].share_left:
                 measured = [(share, it) for _, it in measured if (share := share_left(it.products.weights))]
             linear = found[0].finding.cause == Cause.MANY_KERNELS
-            found[0].finding = replace(found[0].finding, growth=growth.estimate(all_cured, measured, baseline, linear))
+            grown = growth.estimate(all_cured, measured, baseline, linear)
+            whole = grown and replace(grown, seconds=grown.seconds + self._aside.seconds)
+            found[0].finding = replace(found[0].finding, growth=whole)
         return found
 
-    def _samples(self, suspect: Suspect, suspects: list[Suspect]) -> list[tuple[float, Future[Outcome]]]:
+    def _is_foretold(self, suspects: list[Suspect]) -> bool:
+        """By the model's count they make the compile slow, so a cure that takes long only shows other costs."""
+        roots = frozenset[str]().union(*(suspect.roots for suspect in suspects))
+        return bool(self.model and self.model.seconds(self.model.uncut, roots) > self._slow_time)
+
+    def _alone(self, request: Request, cured: Outcome) -> Future[Outcome]:
+        """The baseline for trials that have kernels set aside."""
+        allowance = Allowance(max(0.6 * self._slow_time, _DECISIVE * cured.cpu))
+        return self._lab.submit(Trial(request, allowance, Change(self._aside.edits)))
+
+    def _matters(self, alone: Outcome, cured: Outcome) -> bool:
+        """To the whole file, and not only to what is left of it."""
+        if self._baseline().ending == Ending.CRASHED:
+            return alone.ending == Ending.CRASHED
+        saved = alone.device_cpu - cured.device_cpu
+        return is_slow(alone, self._lab.options) or saved > 0.45 * self._baseline().device_cpu
+
+    def _samples(
+        self, suspect: Suspect, suspects: list[Suspect], floor: Outcome
+    ) -> list[tuple[float, Future[Outcome]]]:
         others = _others(suspect, suspects)
         limit = 2 * self._floor + 0.7 * self._slow_time
         samples = []
-        for fraction, edits in suspect.smaller:
+        for fraction, edits in suspect.smaller if floor.cpu < limit else ():
             try:
                 samples.append((fraction, self._lab.submit(self._trial(others, limit, edits, suspect.in_front_end))))
             except ConflictError:
@@ -174,10 +204,13 @@ class Inquiry:
     ) -> Trial:
         host_front_end = front or any(suspect.in_front_end for suspect in cured)
         request = Request(Scope.DEVICE, self._unit, host_front_end=host_front_end)
-        return Trial(request, Allowance(cpu, patience=patience), Change(merge(_cures(cured), edits)))
+        return Trial(
+            request, Allowance(cpu, patience=patience), Change(self._aside.added_to(merge(_cures(cured), edits)))
+        )
 
     def _trial_of_front(self, cured: list[Suspect], cpu: float) -> Trial:
-        return Trial(Request(Scope.FRONT, self._unit, host_front_end=True), Allowance(cpu), Change(_cures(cured)))
+        request = Request(Scope.FRONT, self._unit, host_front_end=True)
+        return Trial(request, Allowance(cpu), Change(self._aside.added_to(_cures(cured))))
 
     def _trial_of_health(self, change: Change) -> Trial:
         in_front_end = self._baseline().stopped_in == HOST_FRONT_END
@@ -222,6 +255,9 @@ class Inquiry:
             evidence = f"with {suspect.cured}, the stages before the last take {_taken(front_cured)}"
         else:
             evidence = f"with {suspect.cured}, the device code compiles in {figures}"
+        if count := len(self._aside.kernels):
+            evidence += f", leaving out {count:,} other kernel{'s' * (count > 1)}"
+            evidence += f" (an estimated {duration(self._aside.seconds)})"
         suspect.finding = replace(suspect.finding, confirmed=True, evidence=evidence)
         return suspect
 

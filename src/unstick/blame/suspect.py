@@ -24,6 +24,7 @@ class Suspect:
     function: Function | None = None
     variable: bytes | None = None  # a line may declare several
     model: Model | None = None
+    roots: frozenset[str] = frozenset()  # those whose cost the model puts down to it
     plans: list[Plan] = field(default_factory=list)
 
 

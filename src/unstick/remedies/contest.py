@@ -5,12 +5,14 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 from msgspec.structs import replace
 
+from unstick.blame import bystanders
 from unstick.blame.cuts import SPEED_WEIGHT
 from unstick.blame.diagnose import Case
+from unstick.blame.records import Cause
 from unstick.remedies import speed
 from unstick.remedies.candidate import Candidate
 from unstick.remedies.records import Attempt
@@ -36,6 +38,7 @@ class Entry:
     kernel_time: float | None = None
     measured_slowdown: float | None = None
     same_results: bool | None = None
+    left_out: float = 0  # estimated seconds of the kernels that its trial had set aside
 
     @property
     def eligible(self) -> bool:
@@ -49,7 +52,11 @@ class Entry:
 
     @property
     def seconds(self) -> float:
-        return self.outcome.wall if self.candidate.parallel else self.outcome.device_cpu
+        return self.outcome.wall if self.candidate.parallel else self.device_seconds
+
+    @property
+    def device_seconds(self) -> float:
+        return self.outcome.device_cpu + self.left_out * (not self.confirmed)
 
     @property
     def score(self) -> float:
@@ -95,7 +102,11 @@ class Contest:
 
         def weighed(candidate: Candidate, outcome: Outcome) -> Entry:
             slowdown = speed.slowdown(candidate, outcome, rivals) if candidate.only_hints else candidate.slowdown
-            return Entry(candidate, replace(outcome, stages=(*self.host_front_end, *outcome.stages)), slowdown)
+            aside = self._aside_for(candidate)
+            compiled = [kernel for kernel in outcome.products.kernels if kernel.symbol not in aside.kernels]
+            products = replace(outcome.products, kernels=compiled)
+            whole = replace(outcome, stages=(*self.host_front_end, *outcome.stages), products=products)
+            return Entry(candidate, whole, slowdown, left_out=aside.seconds)
 
         return sorted((weighed(entry.candidate, entry.outcome) for entry in entries), key=lambda entry: entry.rank)
 
@@ -134,9 +145,19 @@ class Contest:
         racing = self.lab.branch(
             until=lambda: time.monotonic() - started() > self._to_win(candidate) * self._wall_per_cpu
         )
-        outcome = racing.run(Trial(request, allowance, candidate.change))
+        change = replace(candidate.change, edits=self._aside_for(candidate).added_to(candidate.change.edits))
+        outcome = racing.run(Trial(request, allowance, change))
         has_lost = outcome.ending == Ending.CANCELLED and not self.lab.over
         return replace(outcome, ending=Ending.OUT_OF_TIME) if has_lost else outcome
+
+    def _aside_for(self, candidate: Candidate) -> bystanders.Aside:
+        """A flag changes every kernel, so it is tried on them all."""
+        return self._aside if candidate.change.edits else bystanders.Aside()
+
+    @cached_property
+    def _aside(self) -> bystanders.Aside:
+        mendable = [it for it in self.case.suspects if it.plans or it.finding.cause != Cause.MANY_KERNELS]
+        return bystanders.set_aside(self.case.model, mendable, self.lab.options.slow_time)
 
     @property
     def host_front_end(self) -> tuple[StageCost, ...]:
@@ -163,13 +184,18 @@ class Contest:
         leader = min(leaders, key=lambda entry: entry.score)
         advantage = min(leader.slowdown / candidate.slowdown, 2) ** SPEED_WEIGHT if not candidate.risk else 0
         # One that cannot win is given less time, the slower the leader is.
-        listing = min(1.5 * leader.outcome.cpu + 1, max(self._listing_time, 0.5 * leader.outcome.cpu))
-        return max(listing, (leader.outcome.cpu + _FLOOR_SECONDS) * min(advantage, 8))
+        cpu = leader.outcome.cpu
+        listing = min(1.5 * cpu + 1, max(self._listing_time, 0.5 * cpu))
+        # A flag waits for the kernels that the leader left out only if it promises a clearly faster kernel.
+        others = leader.left_out if advantage > 2 and not candidate.change.edits else 0
+        return max(listing, (cpu + others + _FLOOR_SECONDS) * min(advantage, 8))
 
     def _record(self, candidate: Candidate, outcome: Outcome) -> None:
         self.failures.pop(candidate.title, None)
         if outcome.finished:
-            self.entries.append(Entry(candidate, outcome, candidate.slowdown))
+            self.entries.append(
+                Entry(candidate, outcome, candidate.slowdown, left_out=self._aside_for(candidate).seconds)
+            )
             self.on_entry()
         else:
             self.failures[candidate.title] = Attempt(candidate.title, failure(outcome))

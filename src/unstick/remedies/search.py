@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec.structs import replace
+
 from unstick.blame.diagnose import diagnose
 from unstick.remedies import patch, proposals, split_points, teams
 from unstick.remedies.confirmations import Confirmations
@@ -13,6 +15,7 @@ from unstick.remedies.tournament import Tournament
 from unstick.source.edits import Edit, unified_diff
 from unstick.trials.lab import Lab
 from unstick.trials.records import Outcome
+from unstick.units import duration
 
 _LISTED = 8
 
@@ -38,6 +41,12 @@ def find_fix(lab: Lab, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ..
     notes = [note for note in lab.notes if note not in diagnosis.report.notes]
     notes += [note for case in diagnosis.cases for note in split_points.advice(case)]
     notes += [] if best else teams.advice(list(tournament.contests.values()))
+    alternatives = [it for it in entries if it is not best][:_LISTED]
+    if left_out := next((it.left_out for it in alternatives if it.left_out and not it.confirmed), 0):
+        notes.append(
+            "The alternative patches were compiled without the kernels that have no part in the cause."
+            f" Their times include an estimated {duration(left_out)} for those."
+        )
     failures = {
         title: attempt for contest in tournament.contests.values() for title, attempt in contest.failures.items()
     }
@@ -45,7 +54,7 @@ def find_fix(lab: Lab, runner: Runner | None) -> tuple[FixReport, tuple[Edit, ..
         verdict=diagnosis.report.verdict,
         best=as_fix(lab, best, root) if best else None,
         patch_root=root,
-        alternatives=tuple(as_fix(lab, entry, root) for entry in [it for it in entries if it is not best][:_LISTED]),
+        alternatives=tuple(as_fix(lab, entry, root) for entry in alternatives),
         tried=(*failures.values(), *finals.failures),
         before=figures(finals.before),
         reference=finals.reference,
@@ -73,7 +82,7 @@ def as_fix(lab: Lab, entry: Entry, root: str) -> Fix:
         flags=change.flags,
         remove_flags=change.remove_flags,
         toolkit=change.compiler,
-        after=figures(entry.outcome, entry.confirmed),
+        after=replace(figures(entry.outcome, entry.confirmed), seconds=entry.device_seconds),
         confirmed=entry.confirmed,
         estimated_slowdown=round(entry.slowdown, 2),
         kernel_time=entry.kernel_time,

@@ -68,4 +68,4 @@ def _joined(cases: list[Case], team: list[Entry | None]) -> Entry:
     candidate = combined((entry.candidate for entry in parts), notes)
     # An entry's `cpu` is that of one unit: the confirmation's allowance is made from it.
     outcome = replace(together(outcomes), cpu=max(it.cpu for it in outcomes))
-    return Entry(candidate, outcome, max(entry.slowdown for entry in parts))
+    return Entry(candidate, outcome, max(it.slowdown for it in parts), left_out=sum(it.left_out for it in parts))
