@@ -43,6 +43,7 @@ GUILTY = {
     "shapes/cub_comparator": "ByBearing",
     "shapes/two_causes": "octave|fraction",
     "shapes/local_heap": "nearest",
+    "shapes/among_others": "damp",
 }
 
 

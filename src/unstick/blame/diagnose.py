@@ -140,7 +140,7 @@ def _early_case(lab: Lab, project: Project, unit: Unit, measuring: _Measuring, f
 
 
 def _case(lab: Lab, project: Project, unit: Unit, measuring: _Measuring, foresee: Foresee | None = None) -> Case:
-    def on_likely(suspects: list[Suspect], model: Model | None, reading_seconds: float) -> None:
+    def on_likely(suspects: list[Suspect], model: Model, reading_seconds: float) -> None:
         if foresee and not measuring.done():
             presumed = Outcome(Ending.OUT_OF_TIME, (StageCost(HOST_FRONT_END, reading_seconds, 0),))
             foresee(lab, Case(unit, presumed, suspects, [], model), project)

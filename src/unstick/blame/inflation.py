@@ -29,7 +29,10 @@ Spot = tuple[str, int, Place]  # routine, loop, line
 
 
 def suspects(model: Model, slow_time: float, known: Sequence[Suspect] = ()) -> list[Suspect]:
-    """Each is found with the earlier ones cut, so that a second cause shows behind a larger one."""
+    """Each is found with the earlier ones cut, so that a second cause shows behind a larger one.
+
+    `known` are the suspects from elsewhere.
+    """
     found: list[Suspect] = []
     made: Cuts = frozenset()
     left = set(model.roots)
@@ -40,7 +43,7 @@ def suspects(model: Model, slow_time: float, known: Sequence[Suspect] = ()) -> l
         crowd = {kernel: seconds[kernel] for kernel in left.intersection(model.kernels)}
         total = sum(crowd.values())
         if len(crowd) >= _CROWD and seconds[worst] < min(0.3 * slow_time, _STANDS_OUT * total):
-            is_costly = total > slow_time * (0.3 if found or known else _TRIFLE)
+            is_costly = total > slow_time * (0.3 if found else _TRIFLE)
             return [*found, _crowd(model, crowd, made, [*known, *found])] if is_costly else found
         library = _library(model, worst, seconds)
         family = library or sorted(root for root in left if model.outline[root].place == model.outline[worst].place)

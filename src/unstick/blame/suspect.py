@@ -1,6 +1,6 @@
 """A possible cause, with the edits that would take it away."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from unstick.blame.cuts import Plan
 from unstick.blame.model import Model
 from unstick.blame.records import Finding
 from unstick.outline import Place
-from unstick.source.edits import Edit
+from unstick.source.edits import Edit, merge
 from unstick.source.syntax import Function, Project
 
 
@@ -26,6 +26,14 @@ class Suspect:
     model: Model | None = None
     roots: frozenset[str] = frozenset()  # those whose cost the model puts down to it
     plans: list[Plan] = field(default_factory=list)
+
+    def confirmed_by(self, evidence: str) -> Suspect:
+        self.finding = replace(self.finding, confirmed=True, evidence=evidence)
+        return self
+
+
+def cures(suspects: Iterable[Suspect]) -> tuple[Edit, ...]:
+    return merge(*(suspect.cure for suspect in suspects))
 
 
 def located(finding: Finding, project: Project, place: Place | None) -> Finding:
