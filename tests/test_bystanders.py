@@ -43,6 +43,13 @@ def test_a_crowd_does_not_hide_the_kernel_that_stands_out(project):
     assert [finding["cause"] for finding in findings] == ["inlining", "many_kernels"]
 
 
+def test_a_cause_is_named_beside_exported_functions_that_cannot_be_emptied(project):
+    table = "__global__ void guilty(int* v) { int seen[60000] = {1}; seen[v[1]]++; *v = seen[v[2]]; }\n"
+    (project / "a.cu").write_text(table + ordinary(8, 22).replace("__global__", "__device__"))
+    findings = report_of("why", "--slow-time", "3s", "--", *COMPILE, "-dc", "a.cu")["findings"]
+    assert [(finding["cause"], finding["line"]) for finding in findings] == [("large_initialiser", 1)]
+
+
 def test_a_few_ordinary_kernels_have_no_guilty_line(project):
     (project / "a.cu").write_text(ordinary(8, 24))
     findings = report_of("why", "--slow-time", "2s", "--", *COMPILE, "-c", "a.cu")["findings"]

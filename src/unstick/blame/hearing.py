@@ -36,7 +36,7 @@ class Hearing:
     def guilty(self, on_likely: Callable[[list[Suspect]], None]) -> list[Suspect]:
         """`on_likely` gets those that only the baseline can still clear."""
         suspects = self._suspects
-        limit = max((2 if self._is_foretold else 0.6) * self._slow_time, 4 * self._floor, 2)
+        limit = self._time_for_a_cure()
         # The last stage may take longer where those before it show that much code is left.
         curing = self._trial(suspects, limit, patience=2)
         all_cured = self._lab.run(curing)
@@ -85,11 +85,10 @@ class Hearing:
             self._add_growth(found[0], samples, all_cured, baseline)
         return found
 
-    @property
-    def _is_foretold(self) -> bool:
-        """By the model's count they make the compile slow, so a cure that takes long only shows other costs."""
-        roots = frozenset[str]().union(*(suspect.roots for suspect in self._suspects))
-        return self._model.seconds(self._model.uncut, roots) > self._slow_time
+    def _time_for_a_cure(self) -> float:
+        """A right cure still leaves the ordinary code that could not be set aside."""
+        compiled = self._model.seconds(self._model.uncut, set(self._model.roots) - self._aside.kernels)
+        return max(min(0.6 * self._slow_time + 2 * compiled, 2 * self._slow_time), 4 * self._floor, 2)
 
     def _others(self, suspect: Suspect) -> list[Suspect]:
         """Those whose cures leave this one. Taking a function's statements out would take its chain of consts too."""

@@ -12,7 +12,7 @@ from tree_sitter import Node
 from unstick.source.edits import Edit
 from unstick.source.lexing import NAME
 from unstick.source.scalars import MATHS, blocks
-from unstick.source.syntax import Function, Project, Source, ancestors, descendants
+from unstick.source.syntax import Function, Project, Source, ancestors, declared, descendants
 
 _STEP = b"    "
 _SIMPLE = ("expression_statement", "return_statement")
@@ -148,7 +148,7 @@ class _Block:
             named = (declarator.child_by_field_name("declarator") if value else None) or declarator
             self._hoisted.append(_assignable(kind + source.written(named)) + b";")
             if value:
-                pieces.append(Piece(value, comments + _declared(source, named) + b" = ", b";", self._calls(value)))
+                pieces.append(Piece(value, comments + source.of(declared(named)) + b" = ", b";", self._calls(value)))
                 comments = b""
         return pieces
 
@@ -215,7 +215,7 @@ class _Block:
             return False
         earlier = source.macros.reach(source.code[self._statements[0].start_byte : declarator.start_byte])
         is_lasting = b"*" not in written and _LASTING.search(source.macros.reach(written))
-        return not is_lasting and _declared(source, declarator) not in NAME.findall(earlier)
+        return not is_lasting and source.of(declared(declarator)) not in NAME.findall(earlier)
 
 
 def _values(statement: Node) -> list[Node]:
@@ -232,12 +232,6 @@ def _arguments(call: Node) -> list[Node]:
     return listed.named_children if listed else []
 
 
-def _declared(source: Source, declarator: Node) -> bytes:
-    while inner := declarator.child_by_field_name("declarator"):
-        declarator = inner
-    return source.of(declarator)
-
-
 def _assignable(declaration: bytes) -> bytes:
     """Without the `const` of the variable itself."""
     pointed_to, star, rest = declaration.rpartition(b"*")
@@ -246,7 +240,7 @@ def _assignable(declaration: bytes) -> bytes:
 
 def _as_variable(source: Source, parameter: Node, name: bytes) -> bytes:
     written = source.text[source.lead_in(parameter) : parameter.end_byte]
-    own = re.escape(_declared(source, parameter))
+    own = re.escape(source.of(declared(parameter)))
     written = re.sub(rb"\b%s\s*\[[^\]]*\]$" % own, b"* " + name, written)
     return re.sub(rb"\b(?:__)?restrict\w*\s*", b"", _assignable(re.sub(rb"\b%s$" % own, name, written)))
 
